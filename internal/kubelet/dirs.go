@@ -1,0 +1,83 @@
+// Package kubelet learns what CRI does not say about a node's pods: whether
+// their directories exist, which client is the kubelet, and what the two pod
+// sources, the API server and the kubelet's Pods API, list.
+package kubelet
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-ledger/cri-ledger/internal/state"
+)
+
+// Dirs looks at the pod directories in one <root>/pods. Keep it for one round
+// of looks only: while it is open, that file system cannot be unmounted.
+type Dirs struct {
+	pods *os.File
+	id   state.FileID
+}
+
+// OpenDirs opens <root>/pods, where root is the kubelet's root directory.
+func OpenDirs(root string) (*Dirs, error) {
+	pods, err := os.OpenFile(filepath.Join(root, "pods"), unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, fmt.Errorf("find the kubelet's pod directories: %w", err)
+	}
+	id, err := dirID(int(pods.Fd()), "", unix.AT_EMPTY_PATH)
+	if err != nil {
+		_ = pods.Close()
+		return nil, fmt.Errorf("find the kubelet's pod directories: statx %s: %w", pods.Name(), err)
+	}
+	return &Dirs{pods: pods, id: id}, nil
+}
+
+// Look looks at one pod's directory, and follows no symlink. It returns the
+// zero Dir, which proves nothing, on any doubt and if d is nil.
+func (d *Dirs) Look(uid string) state.Dir {
+	if d == nil || uid == "" || uid == "." || uid == ".." || strings.ContainsAny(uid, "/\x00") {
+		return state.Dir{}
+	}
+	id, err := dirID(int(d.pods.Fd()), uid, unix.AT_SYMLINK_NOFOLLOW)
+	if errors.Is(err, unix.ENOENT) && d.inPlace() {
+		return state.Dir{Pods: d.id}
+	}
+	if err != nil {
+		return state.Dir{}
+	}
+	return state.Dir{Pods: d.id, Pod: id}
+}
+
+// Close ends the round. d may be nil.
+func (d *Dirs) Close() {
+	if d != nil {
+		_ = d.pods.Close()
+	}
+}
+
+// inPlace reports whether <root>/pods is still the directory that d has open.
+// Absence from one that has been removed or replaced proves nothing.
+func (d *Dirs) inPlace() bool {
+	id, err := dirID(unix.AT_FDCWD, d.pods.Name(), 0)
+	return err == nil && id == d.id
+}
+
+func dirID(parent int, name string, flags int) (state.FileID, error) {
+	var st unix.Statx_t
+	err := unix.Statx(parent, name, flags|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_BTIME, &st)
+	if err != nil {
+		return state.FileID{}, err
+	}
+	if st.Mode&unix.S_IFMT != unix.S_IFDIR || st.Mask&unix.STATX_INO == 0 || st.Ino == 0 {
+		return state.FileID{}, unix.ENOTDIR
+	}
+	id := state.FileID{Inode: st.Ino}
+	if st.Mask&unix.STATX_BTIME != 0 {
+		id.Birth = st.Btime.Sec*1e9 + int64(st.Btime.Nsec)
+	}
+	return id, nil
+}

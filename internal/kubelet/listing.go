@@ -1,0 +1,72 @@
+package kubelet
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cri-ledger/cri-ledger/internal/state"
+)
+
+const (
+	sourceAnnotation = "kubernetes.io/config.source"
+	hashAnnotation   = "kubernetes.io/config.hash"
+
+	fromFile state.Origin = "file"
+)
+
+// localListing is what the kubelet's own copy of a pod says. Its phase never counts.
+func localListing(pod *corev1.Pod) *state.Listing {
+	return &state.Listing{
+		UID:       string(pod.UID),
+		Namespace: pod.Namespace,
+		Name:      pod.Name,
+		Origin:    state.Origin(pod.Annotations[sourceAnnotation]),
+		Spec:      specOf(&pod.Spec),
+	}
+}
+
+// apiListing is what the API server's copy of a pod says.
+func apiListing(pod *corev1.Pod) *state.Listing {
+	l := localListing(pod)
+	if isMirror(pod) {
+		l.Mirror = true
+		l.UID = cmp.Or(pod.Annotations[hashAnnotation], pod.Annotations[corev1.MirrorPodAnnotationKey], l.UID)
+		if l.Origin == "" || l.Origin == state.FromAPI {
+			l.Origin = fromFile
+		}
+		return l
+	}
+	l.Origin = state.FromAPI
+	if hasEnded(pod) {
+		l.Phase, l.Reason = state.Phase(pod.Status.Phase), pod.Status.Reason
+	}
+	return l
+}
+
+func isMirror(pod *corev1.Pod) bool {
+	_, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return ok
+}
+
+func hasEnded(pod *corev1.Pod) bool { return state.Phase(pod.Status.Phase).Terminal() }
+
+func specOf(pod *corev1.PodSpec) state.Spec {
+	spec := state.Spec{Policy: cmp.Or(state.Policy(pod.RestartPolicy), state.Always)}
+	for i := range pod.InitContainers {
+		c := &pod.InitContainers[i]
+		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+		if sidecar {
+			spec.Sidecars = append(spec.Sidecars, c.Name)
+		} else {
+			spec.Init = append(spec.Init, c.Name)
+		}
+		spec.OwnRules = spec.OwnRules || len(c.RestartPolicyRules) > 0 || c.RestartPolicy != nil && !sidecar
+	}
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		spec.Main = append(spec.Main, c.Name)
+		spec.OwnRules = spec.OwnRules || len(c.RestartPolicyRules) > 0 || c.RestartPolicy != nil
+	}
+	return spec
+}

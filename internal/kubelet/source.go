@@ -1,0 +1,131 @@
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/cri-ledger/cri-ledger/internal/state"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 1500 * time.Millisecond
+	// steady is how long an attempt must last to start the backoff afresh.
+	steady = 10 * time.Second
+	// requestTimeout bounds every request but a watch.
+	requestTimeout = 30 * time.Second
+)
+
+var (
+	errNotSynced = errors.New("not synced yet")
+	errStopped   = errors.New("stopped")
+)
+
+// outage is why a source has no roster.
+type outage struct {
+	// cause reads the same for as long as the same thing is wrong.
+	cause string
+	// detail may hold a port or a time, and so goes only into the log.
+	detail error
+	// routine outages get no warning.
+	routine bool
+}
+
+func (o *outage) Error() string { return o.cause }
+
+func (o *outage) Unwrap() error { return o.detail }
+
+// source is what both pod sources share: the roster, the retries and the log.
+// Only Roster may be called from outside the goroutine of run.
+type source struct {
+	name    string
+	log     *zap.Logger
+	changed func(uid string)
+	view    atomic.Pointer[view]
+
+	warned    string // the cause in the last warning, until the source recovers
+	announced bool   // the log's last word is that the source is synced
+}
+
+// view has a roster, or the reason why there is none.
+type view struct {
+	roster *state.Roster
+	err    error
+}
+
+// Roster returns what the source lists now, or nil and the reason while it is
+// down or not synced. It never blocks.
+func (s *source) Roster() (*state.Roster, error) {
+	if v := s.view.Load(); v != nil {
+		return v.roster, v.err
+	}
+	return nil, errNotSynced
+}
+
+// run repeats follow, which keeps the roster for as long as it can, until ctx ends.
+func (s *source) run(ctx context.Context, follow func(context.Context) *outage) {
+	defer s.withdraw(errStopped)
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+		began := time.Now()
+		out := follow(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if !out.routine && out.cause != s.warned {
+			s.warned, s.announced = out.cause, false
+			s.log.Warn("pod source is down: "+out.cause, zap.String("source", s.name), zap.Error(out.detail))
+		}
+		s.withdraw(out)
+		if time.Since(began) > steady {
+			delay = firstRetry
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay - rand.N(delay/4)): // so that nodes do not come back in step
+		}
+	}
+}
+
+// publish replaces the roster, and then reports each pod that differs from the
+// one before. The roster must not be changed afterwards.
+func (s *source) publish(roster *state.Roster) {
+	old := s.view.Swap(&view{roster: roster})
+	if old == nil || old.roster == nil {
+		return
+	}
+	for uid, listing := range roster.Pods {
+		if !sameListing(old.roster.Pods[uid], listing) {
+			s.changed(uid)
+		}
+	}
+	for uid := range old.roster.Pods {
+		if roster.Pods[uid] == nil {
+			s.changed(uid)
+		}
+	}
+}
+
+// synced publishes the result of a full read.
+func (s *source) synced(roster *state.Roster) {
+	if !s.announced {
+		s.warned, s.announced = "", true
+		s.log.Info("pod source is synced", zap.String("source", s.name), zap.Int("pods", len(roster.Pods)))
+	}
+	s.publish(roster)
+	s.changed("")
+}
+
+func (s *source) withdraw(reason error) {
+	if old := s.view.Swap(&view{err: reason}); old != nil && old.roster != nil {
+		s.changed("")
+	}
+}
+
+func sameListing(a, b *state.Listing) bool { return a == b || reflect.DeepEqual(a, b) }
