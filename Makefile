@@ -1,0 +1,41 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# Go's arguments for the real-node tests, such as ARGS='-run Reboot'.
+ARGS ?=
+NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 30m
+
+.DEFAULT_GOAL := help
+# Only one test node runs at a time.
+.NOTPARALLEL:
+.PHONY: help build demo test test-unit test-node test-pods-api test-churn lint proto
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/cri-ledger
+	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/cri-ledger ./cmd/cri-ledger
+
+demo: ## Play one story on a stock node and on a protected one
+	@echo 'building the demo'
+	@CGO_ENABLED=0 go run ./integration/demo
+
+test: test-unit test-node ## Run the unit tests and the real-node tests
+
+test-unit: ## Run the unit tests with the race detector
+	go test -race $$(go list ./... | grep -v '/integration$$' | grep -v /integration/) ./integration/programs
+
+test-node: ## Run the real-node tests (needs root)
+	$(NODE_TEST) $(ARGS)
+
+test-pods-api: ## Test the Pods API of kubelet 1.37, which is built from source
+	$(NODE_TEST) -run PodsAPI -slow
+
+test-churn: ## Run 200 pods under random kills, and check that nothing is left
+	$(NODE_TEST) -run Churn -slow $(ARGS)
+
+lint: ## Run golangci-lint on all code, or on PACKAGES
+	linter=$$(CGO_ENABLED=0 go run ./integration/programs/which golangci-lint) && CGO_ENABLED=0 "$$linter" run $(PACKAGES)
+
+proto: ## Generate the admin API's Go code
+	cd proto && go run github.com/bufbuild/buf/cmd/buf@v1.75.0 generate
+
+-include packaging/*.mk integration/*/*.mk

@@ -1,0 +1,25 @@
+package programs
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// Product returns the path of cri-ledger: $PROXY if that is set, and else a
+// binary that is built from the checkout once in each process.
+func Product() (string, error) { return product() }
+
+var product = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("PROXY"); path != "" {
+		return filepath.Abs(path)
+	}
+	root, err := run("", nil, "go", "list", "-m", "-f", "{{.Dir}}")
+	if err != nil {
+		return "", err
+	}
+	defer progress("building cri-ledger")()
+	path := filepath.Join(root, "bin", "test", "cri-ledger")
+	_, err = run(root, []string{"CGO_ENABLED=0"}, "go", "build", "-o", path, "./cmd/cri-ledger")
+	return path, err
+})
