@@ -1,0 +1,108 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+)
+
+// Call is one call on its way from a client to the runtime. Deadline,
+// cancellation, metadata and errors pass through it unchanged.
+type Call struct {
+	Method  string
+	Client  grpc.ServerStream
+	Runtime *grpc.ClientConn
+}
+
+var anyStream = &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
+
+func outgoing(ctx context.Context) context.Context {
+	md, _ := metadata.FromIncomingContext(ctx)
+	// Compression is agreed for each hop. gRPC itself leaves out the headers that it owns.
+	delete(md, "grpc-accept-encoding")
+	return metadata.NewOutgoingContext(ctx, md)
+}
+
+// Request receives the client's one message.
+func (c *Call) Request() (Raw, error) {
+	var req Raw
+	err := c.Client.RecvMsg(&req)
+	return req, err
+}
+
+// Reply sends the client a message.
+func (c *Call) Reply(reply Raw) error { return c.Client.SendMsg(&reply) }
+
+// Forward makes a unary call to the runtime, and returns the reply unsent.
+func (c *Call) Forward(req Raw) (Raw, error) {
+	var (
+		reply           Raw
+		header, trailer metadata.MD
+	)
+	err := c.Runtime.Invoke(outgoing(c.Client.Context()), c.Method, &req, &reply, grpc.Header(&header), grpc.Trailer(&trailer))
+	_ = c.Client.SetHeader(header) // fails only if the client has left
+	c.Client.SetTrailer(trailer)
+	return reply, err
+}
+
+// Stream makes a server-streaming call to the runtime under ctx, which must
+// derive from the client's, and hands each message to each, unsent.
+func (c *Call) Stream(ctx context.Context, req Raw, each func(Raw) error) error {
+	return c.relay(ctx, each, func(up grpc.ClientStream, _ context.CancelFunc) {
+		if up.SendMsg(&req) == nil { // a failure shows when receiving
+			_ = up.CloseSend()
+		}
+	})
+}
+
+// Pipe relays a call of any shape, both ways at once.
+func (c *Call) Pipe() error {
+	return c.relay(c.Client.Context(), c.Reply, func(up grpc.ClientStream, cancel context.CancelFunc) {
+		go func() {
+			for {
+				switch req, err := c.Request(); {
+				case errors.Is(err, io.EOF):
+					_ = up.CloseSend()
+					return
+				case err != nil:
+					cancel()
+					return
+				case up.SendMsg(&req) != nil:
+					return
+				}
+			}
+		}()
+	})
+}
+
+func (c *Call) relay(ctx context.Context, each func(Raw) error, send func(grpc.ClientStream, context.CancelFunc)) error {
+	ctx, cancel := context.WithCancel(outgoing(ctx))
+	defer cancel()
+	up, err := c.Runtime.NewStream(ctx, anyStream, c.Method)
+	if err != nil {
+		return err
+	}
+	send(up, cancel)
+	// A call that ends with no header has none to pass on; its status comes from RecvMsg.
+	if header, _ := up.Header(); header != nil {
+		if err := c.Client.SendHeader(header); err != nil {
+			return err
+		}
+	}
+	for {
+		var msg Raw
+		if err := up.RecvMsg(&msg); err != nil {
+			c.Client.SetTrailer(up.Trailer())
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+		if err := each(msg); err != nil {
+			return err
+		}
+	}
+}
