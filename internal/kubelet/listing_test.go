@@ -1,0 +1,81 @@
+package kubelet
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/cri-ledger/cri-ledger/internal/state"
+)
+
+func TestSpec(t *testing.T) {
+	type containers = []corev1.Container
+	always, never := new(corev1.ContainerRestartPolicyAlways), new(corev1.ContainerRestartPolicyNever)
+	rules := []corev1.ContainerRestartRule{{Action: corev1.ContainerRestartRuleActionRestart}}
+
+	got := specOf(&corev1.PodSpec{
+		InitContainers:      containers{{Name: "z"}, {Name: "side", RestartPolicy: always}, {Name: "a"}},
+		Containers:          containers{{Name: "main"}},
+		EphemeralContainers: []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug"}}},
+	})
+	want := state.Spec{Policy: state.Always, Init: []string{"z", "a"}, Sidecars: []string{"side"}, Main: []string{"main"}}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+
+	for name, spec := range map[string]corev1.PodSpec{
+		"an init container's policy": {InitContainers: containers{{RestartPolicy: never}, {}}},
+		"a sidecar's rules":          {InitContainers: containers{{RestartPolicy: always, RestartPolicyRules: rules}}},
+		"a main container's policy":  {Containers: containers{{RestartPolicy: always}, {}}},
+		"a main container's rules":   {Containers: containers{{RestartPolicyRules: rules}}},
+	} {
+		if !specOf(&spec).OwnRules {
+			t.Errorf("%s did not set OwnRules", name)
+		}
+	}
+}
+
+func TestOnlyTheAPIServersOwnEndedPodsHaveAPhase(t *testing.T) {
+	evicted, running := newPod("a", corev1.PodFailed), newPod("a", corev1.PodRunning)
+	evicted.Status.Reason, running.Status.Reason = "Evicted", "NodeLost"
+	evicted.Annotations = map[string]string{sourceAnnotation: "file"}
+	bare := mirrorOf("static", "a")
+	bare.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "static"}
+
+	for name, c := range map[string]struct {
+		got  *state.Listing
+		want state.Listing
+	}{
+		"evicted":       {apiListing(evicted), state.Listing{UID: "a", Origin: state.FromAPI, Phase: state.Failed, Reason: "Evicted"}},
+		"running":       {apiListing(running), state.Listing{UID: "a", Origin: state.FromAPI}},
+		"mirror":        {apiListing(mirrorOf("static", "a")), state.Listing{UID: "static", Origin: "http", Mirror: true}},
+		"bare mirror":   {apiListing(bare), state.Listing{UID: "static", Origin: "file", Mirror: true}},
+		"the kubelet's": {localListing(evicted), state.Listing{UID: "a", Origin: "file"}},
+	} {
+		c.want.Namespace, c.want.Name, c.want.Spec = "ns", "pod-a", state.Spec{Policy: state.Never, Main: []string{"main"}}
+		if diff := cmp.Diff(&c.want, c.got); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+}
+
+func TestClaimsToOneUID(t *testing.T) {
+	pods := nodePods{listings: map[types.UID]*state.Listing{}}
+	for _, pod := range []*corev1.Pod{
+		newPod("real", corev1.PodRunning), mirrorOf("real", "impostor"), mirrorOf("static", "old"), mirrorOf("static", "new"),
+	} {
+		pods.apply(watch.Added, pod)
+	}
+	for range 50 { // whatever the order of the map
+		if got := pods.roster().Pods; len(got) != 1 || got["real"] == nil || got["real"].Mirror {
+			t.Fatalf("got %v, want the real pod alone", got)
+		}
+	}
+	pods.apply(watch.Deleted, mirrorOf("static", "old"))
+	if got := pods.roster().Pods["static"]; got == nil || got.Name != "pod-new" {
+		t.Errorf("got %v, want the remaining mirror", got)
+	}
+}
