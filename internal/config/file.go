@@ -1,0 +1,101 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFileSize = 1 << 20
+
+func (c *Config) readFile(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("read the config file: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return fmt.Errorf("read the config file: %w", err)
+	}
+	if len(data) > maxFileSize {
+		return fmt.Errorf("%s: too large for a config file", path)
+	}
+	if err := c.parse(data); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// parse reads every document, so that no setting is lost behind a "---".
+func (c *Config) parse(data []byte) error {
+	lines := map[string]int{}
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		root := document.Content[0]
+		if isNull(root) {
+			continue
+		}
+		if root.Kind != yaml.MappingNode {
+			return fmt.Errorf(`line %d: want a setting in the form "key: value"`, root.Line)
+		}
+		for pair := range slices.Chunk(root.Content, 2) {
+			key, value := pair[0], pair[1]
+			if first, repeated := lines[key.Value]; repeated {
+				return fmt.Errorf("line %d: %s is already set on line %d", key.Line, key.Value, first)
+			}
+			lines[key.Value] = key.Line
+			if err := c.setNode(key.Value, value); err != nil {
+				return fmt.Errorf("line %d: %w", key.Line, err)
+			}
+		}
+	}
+}
+
+func (c *Config) setNode(key string, value *yaml.Node) error {
+	i := slices.IndexFunc(Settings, func(s Setting) bool { return s.Key == key })
+	if i < 0 {
+		var keys []string
+		for _, s := range Settings {
+			keys = append(keys, s.Key)
+		}
+		return fmt.Errorf("unknown key %q; the nearest valid key is %q", key, Nearest(key, keys))
+	}
+	if value.Kind == yaml.AliasNode {
+		value = value.Alias
+	}
+	switch text := value.Value; {
+	case value.Kind != yaml.ScalarNode:
+		return fmt.Errorf("%s: want one value, not a list or a map", key)
+	case isNull(value):
+		return nil
+	case Settings[i].Kind == Path && text != "" && isRelative(text):
+		// The service and the operator's shell have different working directories.
+		return fmt.Errorf("%s: %q is not an absolute path", key, text)
+	}
+	if err := Settings[i].set(c, value.Value); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
+
+// isRelative leaves an endpoint of another scheme to the setting, which has the better message.
+func isRelative(text string) bool {
+	path := strings.TrimPrefix(strings.TrimPrefix(text, "unix://"), "unix:")
+	return !strings.Contains(path, "://") && !filepath.IsAbs(path)
+}

@@ -1,0 +1,174 @@
+package doctor
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+func TestExamine(t *testing.T) {
+	const notRunning = "warning proxy: not running*systemctl enable --now cri-ledger"
+	const noKubelet = "warning kubelet: none was found*"
+	containerd := func(n *testNode) { n.runtime("containerd", containerdSocket) }
+	for name, tc := range map[string]struct {
+		setUp func(*testNode)
+		// want has a pattern for each problem, in which * is any text.
+		want []string
+	}{
+		"all is well": {func(n *testNode) { containerd(n); n.proxy(true, nil); n.kubeletAt(proxySocket) }, nil},
+		"the kubelet is built into another program": {func(n *testNode) { containerd(n); n.proxy(true, nil) }, nil},
+		"before the first start": {
+			func(n *testNode) { containerd(n); n.kubeletAt(containerdSocket, "--kubeconfig=$kubelet.conf") },
+			[]string{notRunning, "warning kubelet: goes straight*at unix://$" + proxySocket + ",*", "warning sources: *set kubeconfig: $kubelet.conf"},
+		},
+		"the kubelet bypasses the proxy": {
+			func(n *testNode) { containerd(n); n.proxy(false, nil); n.kubeletAt(containerdSocket) },
+			[]string{"FAULT kubelet: *not protected*"},
+		},
+		"the kubelet was not restarted after an edit": {
+			func(n *testNode) {
+				containerd(n)
+				n.proxy(false, nil)
+				n.write("kubelet.yaml", "containerRuntimeEndpoint: unix://$"+containerdSocket)
+				n.write("kubelet.d/10.conf", "containerRuntimeEndpoint: unix://$"+proxySocket)
+				n.kubelet("--config", "$kubelet.yaml", "--config-dir=$kubelet.d")
+			},
+			[]string{"FAULT kubelet: *lists no pods*restart it*"},
+		},
+		"the kubelet needs a proxy that is down": {
+			func(n *testNode) { containerd(n); n.kubeletAt(proxySocket) },
+			[]string{notRunning, "FAULT kubelet: *does not answer*"},
+		},
+		"the kubelet uses another runtime": {
+			func(n *testNode) { containerd(n); n.kubeletAt("other.sock") },
+			[]string{notRunning, "FAULT kubelet: uses $other.sock*runtime-endpoint*"},
+		},
+		"a kubelet in a container is not this node's": {
+			func(n *testNode) {
+				containerd(n)
+				n.kubeletAt("other.sock")
+				n.must(os.Symlink("pid:[2]", n.create("proc/7/ns/pid")))
+			},
+			[]string{notRunning, noKubelet},
+		},
+		"CRI-O by the link": {func(n *testNode) { n.runtime(crio, crioSuffix); n.proxy(true, nil); n.kubeletAt(proxyLink) }, nil},
+		"CRI-O by the plain path": {
+			func(n *testNode) { n.runtime(crio, crioSuffix); n.proxy(true, nil); n.kubeletAt(proxySocket) },
+			[]string{"FAULT kubelet: gets the wrong stats*at unix://$" + proxyLink + ", and restart it"},
+		},
+		"containerd by CRI-O's link": {
+			func(n *testNode) { containerd(n); n.proxy(true, nil); n.kubeletAt(proxyLink) },
+			[]string{"FAULT kubelet: gets the wrong stats*at unix://$" + proxySocket + ", and restart it"},
+		},
+		"no runtime": {func(*testNode) {}, []string{notRunning, "FAULT runtime: no runtime*-> start one*", noKubelet}},
+		"two runtimes": {
+			func(n *testNode) { containerd(n); n.runtime(crio, crioSuffix) },
+			[]string{notRunning, "FAULT runtime: several*-> set runtime-endpoint*", noKubelet},
+		},
+		"containerd without its CRI plugin": {
+			func(n *testNode) { n.serve(containerdSocket, func(*grpc.Server) {}) },
+			[]string{notRunning, "FAULT runtime: *disabled_plugins", noKubelet},
+		},
+		"listening on the runtime's socket": {
+			func(n *testNode) { containerd(n); n.Config.Listen = n.path(containerdSocket) },
+			[]string{"FAULT proxy: another program*", "FAULT runtime: listen and runtime-endpoint are both*", noKubelet},
+		},
+		"a socket open to all": {
+			func(n *testNode) { containerd(n); n.proxy(true, nil); n.must(os.Chmod(n.Config.Listen, 0o666)) },
+			[]string{"FAULT proxy: *mode 0666*"},
+		},
+		"the wrong kubelet root": {
+			func(n *testNode) { containerd(n); n.proxy(true, nil); n.kubeletAt(proxySocket, "--root-dir", "$data") },
+			[]string{"FAULT kubelet root: *set kubelet-root: $data"},
+		},
+		"the wrong node name": {
+			func(n *testNode) {
+				containerd(n)
+				n.kubeletAt(containerdSocket, "--hostname-override=Worker")
+				n.Config.Kubeconfig = n.path("absent.conf")
+			},
+			[]string{notRunning, "warning kubelet: *", "warning sources: *absent.conf*", "FAULT sources: *set node-name: worker"},
+		},
+		"a damaged ledger, and one set aside": {
+			func(n *testNode) {
+				containerd(n)
+				n.write("state/ledger.db", strings.Repeat("junk", 9000))
+				n.write("state/ledger.db.set-aside-1", "")
+			},
+			[]string{notRunning, noKubelet, "warning ledger: $state/ledger.db.set-aside-1*", "FAULT ledger: *ledger.db*"},
+		},
+		"what a running proxy reports": {
+			func(n *testNode) {
+				containerd(n)
+				n.proxy(true, &adminpb.StatusResponse{
+					Version: "v0", Mode: "observe", RuntimeError: "slow", LedgerError: "no space",
+					Sources: []*adminpb.Source{{Name: "api-server", Error: "forbidden"}, {Name: "pods-api", Error: "no socket"}},
+				})
+			},
+			[]string{
+				"warning proxy: *version v1*restart*", "warning proxy: *enforce mode*restart*", "FAULT runtime: *slow*",
+				"warning sources: api-server is not synced: forbidden*", "FAULT ledger: *no space*",
+			},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			tc.setUp(n)
+			got, want := strings.Join(n.problems(), "\n"), strings.Join(tc.want, "\n")
+			if !regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(want), `\*`, ".*") + "$").MatchString(got) {
+				t.Errorf("got:\n%s\nwant:\n%s", got, want)
+			}
+		})
+	}
+}
+
+func TestJudgeDisk(t *testing.T) {
+	for _, tc := range []struct {
+		disk unix.Statfs_t
+		want Level
+	}{
+		{unix.Statfs_t{Bsize: 4096, Bfree: 1 << 20, Bavail: 1 << 20}, OK},
+		{unix.Statfs_t{Bsize: 4096, Bfree: 1 << 20, Bavail: 1 << 20, Type: unix.TMPFS_MAGIC}, Warning},
+		{unix.Statfs_t{Bsize: 4096, Bfree: 1 << 20, Bavail: 1 << 20, Flags: unix.ST_RDONLY}, Fault},
+		{unix.Statfs_t{Bsize: 4096, Bfree: 100, Bavail: 0}, Warning},
+		{unix.Statfs_t{Bsize: 4096}, Fault},
+	} {
+		if got := judgeDisk("/state", &tc.disk); got.Level != tc.want {
+			t.Errorf("%+v: got %+v, want %s", tc.disk, got, tc.want)
+		}
+	}
+}
+
+func TestDependence(t *testing.T) {
+	for name, tc := range map[string]struct {
+		setUp func(*testNode)
+		want  string
+	}{
+		"rolled back": {func(n *testNode) {
+			n.proxy(false, nil)
+			n.kubeletAt(containerdSocket)
+			n.write("etc/default/kubelet", "#KUBELET_EXTRA_ARGS=--container-runtime-endpoint=unix://$"+proxySocket)
+		}, ""},
+		"a stopped kubelet": {func(n *testNode) {
+			n.write("var/lib/kubelet/instance-config.yaml", "containerRuntimeEndpoint: unix://$"+proxyLink)
+		}, "instance-config.yaml points the kubelet at the proxy"},
+		"a kubelet whose proxy is down":    {func(n *testNode) { n.kubeletAt(proxySocket) }, "the running kubelet's endpoint"},
+		"a kubelet that was not restarted": {func(n *testNode) { n.proxy(true, nil) }, "a kubelet is calling the proxy"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			tc.setUp(n)
+			if got := n.Dependence(t.Context()); (got == "") != (tc.want == "") || !strings.Contains(got, tc.want) {
+				t.Errorf("got %q, want %q", got, tc.want)
+			}
+		})
+	}
+}

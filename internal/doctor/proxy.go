@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/cri-ledger/cri-ledger/internal/cri"
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+const (
+	startAdvice   = "start it: systemctl enable --now cri-ledger"
+	journalAdvice = "see why: journalctl -u cri-ledger"
+	rootAdvice    = "run doctor as root"
+)
+
+func (e *exam) checkProxy(ctx context.Context) {
+	const topic = "proxy"
+	socket := e.Config.Listen
+	info, statErr := os.Stat(socket)
+	if statErr == nil && info.Mode().Type() != fs.ModeSocket {
+		e.add(Fault, topic, socket+" is not a socket", "move it away, or set listen to another path")
+		return
+	}
+
+	var err error
+	e.status, err = e.askProxy(ctx)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		e.add(Fault, topic, "no permission to use "+socket, rootAdvice)
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
+		e.add(Warning, topic, "not running at "+socket, startAdvice)
+	case status.Code(err) == codes.Unimplemented:
+		e.add(Fault, topic, "another program listens at "+socket, "set listen to a path of the proxy's own")
+	case err != nil:
+		e.add(Fault, topic, fmt.Sprintf("no answer at %s: %s", socket, status.Convert(err).Message()), journalAdvice)
+	}
+	if err != nil {
+		return
+	}
+
+	e.ok(topic, "%s runs in %s mode at %s", e.status.GetVersion(), e.status.GetMode(), socket)
+	if statErr == nil && info.Mode().Perm()&0o022 != 0 {
+		e.add(Fault, topic, fmt.Sprintf("%s has mode %04o, so others than root can run containers", socket, info.Mode().Perm()),
+			"chmod 600 it, and leave SocketMode at 0600 in cri-ledger.socket")
+	}
+	if e.status.GetVersion() != e.Version {
+		e.add(Warning, topic, "this program is version "+e.Version, "to run it: systemctl restart cri-ledger")
+	}
+	if e.status.GetMode() != e.Config.Mode {
+		e.add(Warning, topic, "the settings ask for "+e.Config.Mode+" mode",
+			"unless the proxy's flags or environment set the mode: systemctl restart cri-ledger")
+	}
+	// The remaining checks are of what the proxy really uses.
+	e.Config.RuntimeEndpoint = e.status.GetRuntimeEndpoint()
+	if path, err := cri.SocketPath(e.Config.RuntimeEndpoint); err == nil {
+		e.Config.RuntimeEndpoint = path
+	}
+	e.Config.StateDir, e.Config.KubeletRoot = e.status.GetStateDir(), e.status.GetKubeletRoot()
+}
+
+func (n Node) askProxy(ctx context.Context) (*adminpb.StatusResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, n.Patience)
+	defer cancel()
+	if err := knock(ctx, n.Config.Listen); err != nil {
+		return nil, err
+	}
+	conn, err := cri.Dial(n.Config.Listen)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return adminpb.NewAdminClient(conn).Status(ctx, &adminpb.StatusRequest{})
+}
+
+// knock returns the system's own error for a socket, which gRPC would turn into prose.
+func knock(ctx context.Context, socket string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// seesKubelet reports whether a kubelet lists pods through the proxy from now
+// on, as a live one does each second. Its settings cannot tell: they may have
+// changed since it started.
+func (n Node) seesKubelet(ctx context.Context) bool {
+	start := time.Now()
+	for time.Since(start) < n.Patience {
+		status, err := n.askProxy(ctx)
+		if err != nil {
+			return false
+		}
+		if status.GetKubeletSeenAt().AsTime().After(start) {
+			return true
+		}
+		time.Sleep(n.Patience / 50)
+	}
+	return false
+}
