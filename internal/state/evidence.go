@@ -31,15 +31,15 @@ func (p *Pod) latest(name string) *Record {
 func isRun(r *Record) bool { return r.evidence && r.Kind == Container }
 
 // ran reports whether there is a run in this life that a caller could forget.
-func (p *Pod) ran() bool { return p.has(isRun) && !p.onlyInitRan() }
+func (p *Pod) ran() bool { return p.Has(isRun) && !p.onlyInitRan() }
 
 // onlyInitRan reports whether the runtime lost a pod before its real work
 // began. Shown that, a kubelet would leave a Never pod Pending for ever.
 func (p *Pod) onlyInitRan() bool {
-	if p.Spec == nil || !p.noSandboxLeft() || !p.has(isRun) {
+	if p.Spec == nil || !p.noSandboxLeft() || !p.Has(isRun) {
 		return false
 	}
-	return !p.has(func(r *Record) bool {
+	return !p.Has(func(r *Record) bool {
 		return isRun(r) && !slices.Contains(p.Spec.Sidecars, r.Name) &&
 			(!slices.Contains(p.Spec.Init, r.Name) || failed(r))
 	})

@@ -144,7 +144,7 @@ func (p *Pod) whyTerminal() string {
 // hiddenByKubeletFrom reports whether there is evidence that the caller
 // neither can list nor removed. A kubelet always does one or the other.
 func (p *Pod) hiddenByKubeletFrom(c Caller) bool {
-	return c == Other && p.has(func(r *Record) bool { return r.evidence && r.Lost && r.HiddenFrom != Other })
+	return c == Other && p.Has(func(r *Record) bool { return r.evidence && r.Lost && r.HiddenFrom != Other })
 }
 
 // refuse shows the evidence and says no, unless the valve opens.

@@ -11,6 +11,22 @@ type Sight struct {
 	API, Local *Listing
 }
 
+// Absent reports whether the pod surely has no directory, and no source lists it.
+func (s Sight) Absent() bool {
+	return s.Dir.Pods != FileID{} && s.Dir.Pod == FileID{} && s.API == nil && s.Local == nil
+}
+
+// Housed reports whether the last survey found the pod's directory.
+func (p *Pod) Housed() bool { return p.sight.Dir.Pod != FileID{} }
+
+// Stray takes in that a cgroup is all that is known of the pod, and that the
+// sources that could know more do not list it.
+func (p *Pod) Stray() {
+	if len(p.Records) == 0 && p.starting == 0 && p.sight.Absent() {
+		p.leave("nothing but its cgroup is left")
+	}
+}
+
 // Surveyed reports whether Survey would learn nothing from s.
 func (p *Pod) Surveyed(s Sight) bool { return p.sight == s }
 
@@ -22,7 +38,7 @@ func (p *Pod) Survey(s Sight) {
 	anew := found && s.Dir.Pod != p.Dir.Pod
 
 	switch {
-	case p.Gone() && (fromAPI || s.Local != nil):
+	case p.Gone() && (fromAPI || s.Local != nil && !p.Vanished):
 		p.comeBack("a pod source lists it")
 	case p.Gone() && (anew || found && p.Vanished):
 		p.comeBack("its directory is there again")
@@ -48,12 +64,14 @@ func (p *Pod) Survey(s Sight) {
 		p.takeListing(s.Local)
 	}
 
+	// The Pods API goes on listing a pod for a while after the kubelet has
+	// cleaned it up, so a vanished directory outranks it.
 	switch {
-	case fromAPI || s.Local != nil:
+	case fromAPI:
 	case !found && p.Dir.Pod != FileID{} && s.Dir.Pods == p.Dir.Pods:
 		p.Vanished = true
 		p.leave("its directory has vanished")
-	case s.Roster != "" && s.Roster == p.ListedIn:
+	case s.Local == nil && s.Roster != "" && s.Roster == p.ListedIn:
 		p.leave("the API server has dropped it")
 	}
 	p.sight = s
@@ -109,7 +127,7 @@ func (p *Pod) needed(why string) {
 }
 
 func (p *Pod) newLife(why string) {
-	if p.has(func(r *Record) bool { return !r.Past }) {
+	if p.Has(func(r *Record) bool { return !r.Past }) {
 		p.note(EventNewLife, why)
 	}
 	p.retire(func(*Record) bool { return true })
@@ -131,7 +149,7 @@ func (p *Pod) retire(chosen func(*Record) bool) {
 // stay known as past ones, or the next relist would adopt them again.
 func (p *Pod) Forget() {
 	p.retire(func(r *Record) bool { return r.Lost || r.State == Exited })
-	p.Forgotten = !p.has(func(r *Record) bool { return !r.Past })
+	p.Forgotten = !p.Has(func(r *Record) bool { return !r.Past })
 	p.note("forgotten", "by the operator")
 }
 

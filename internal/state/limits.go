@@ -29,7 +29,7 @@ func OverPodLimit(pods []*Pod) []*Pod {
 	if excess <= 0 {
 		return nil
 	}
-	gone := slices.DeleteFunc(slices.Clone(pods), func(p *Pod) bool { return !p.Gone() || p.has(isPresent) })
+	gone := slices.DeleteFunc(slices.Clone(pods), func(p *Pod) bool { return !p.Gone() || p.Has(isPresent) })
 	slices.SortFunc(gone, func(a, b *Pod) int { return a.GoneAt.Compare(b.GoneAt) })
 	return gone[:min(excess, len(gone))]
 }

@@ -39,9 +39,9 @@ func (p *Pod) Verdict() Verdict {
 		return p.byExits(SourceRunOnce)
 	case p.Sealed:
 		return p.byExits(SourceSeal)
-	case p.has(func(r *Record) bool { return r.Runs() && !r.Past }):
+	case p.Has(func(r *Record) bool { return r.Runs() && !r.Past }):
 		return Verdict{Running, "a container runs", SourceRuntime}
-	case p.has(func(r *Record) bool { return r.started() && !r.Past }):
+	case p.Has(func(r *Record) bool { return r.started() && !r.Past }):
 		return Verdict{Stopped, "no container runs", SourceRuntime}
 	}
 	return Verdict{Pending, "no container has started", SourceRuntime}
@@ -102,12 +102,12 @@ func (p *Pod) bySpec() (Verdict, bool) {
 
 // ranOnce reports whether the annotation run-once makes the pod terminal.
 func (p *Pod) ranOnce() bool {
-	return p.RunOnce && p.has(isRun) && !p.has(isReady) && !p.Runs()
+	return p.RunOnce && p.Has(isRun) && !p.Has(isReady) && !p.Runs()
 }
 
 // byExits tells success from failure for a pod that is terminal by decree.
 func (p *Pod) byExits(source Source) Verdict {
-	if !p.has(isRun) {
+	if !p.Has(isRun) {
 		return Verdict{Failed, "no container had started", source}
 	}
 	if bad := p.newest(func(r *Record) bool { return isRun(r) && (r.State != Exited || r.ExitCode != 0) }); bad != nil {

@@ -118,7 +118,7 @@ func (p *Pod) Static() bool { return p.Origin != "" && p.Origin != FromAPI }
 func (p *Pod) Gone() bool { return !p.GoneAt.IsZero() }
 
 // Runs reports whether one of the pod's containers runs, or may.
-func (p *Pod) Runs() bool { return p.has((*Record).Runs) }
+func (p *Pod) Runs() bool { return p.Has((*Record).Runs) }
 
 func (p *Pod) identify(id Identity) {
 	p.Namespace, p.Name = id.Namespace, id.Name

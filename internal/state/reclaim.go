@@ -116,14 +116,14 @@ func (p *Pod) Observed(held, left []string) {
 // takes in those of which no trace is left anywhere, though no proof came that
 // they are gone. In observe mode nothing waits to be reclaimed.
 func (p *Pod) Expired(now time.Time, retention time.Duration, observe bool) bool {
-	if p.starting > 0 || p.has(isPresent) {
+	if p.starting > 0 || p.Has(isPresent) {
 		return false
 	}
 	if p.Gone() {
 		return (p.Reclaimed() || observe) && now.Sub(p.GoneAt) >= retention
 	}
-	traced := p.sight.Dir.Pod != FileID{} || p.sight.API != nil || p.sight.Local != nil ||
-		p.has(func(r *Record) bool { return p.Shows(r, Other) })
+	traced := p.Housed() || p.sight.API != nil || p.sight.Local != nil ||
+		p.Has(func(r *Record) bool { return p.Shows(r, Other) })
 	return !traced && now.Sub(p.lastEvent()) >= max(retention, minAbandoned)
 }
 

@@ -127,7 +127,8 @@ func (p *Pod) newest(match func(*Record) bool) *Record {
 	return nil
 }
 
-func (p *Pod) has(match func(*Record) bool) bool { return p.newest(match) != nil }
+// Has reports whether any record matches.
+func (p *Pod) Has(match func(*Record) bool) bool { return p.newest(match) != nil }
 
 // All yields each record, oldest first.
 func (p *Pod) All(yield func(*Record) bool) {
@@ -153,6 +154,6 @@ func (p *Pod) newestSandbox() *Record {
 }
 
 func (p *Pod) noSandboxLeft() bool {
-	return p.has(func(r *Record) bool { return r.Kind == Sandbox }) &&
-		!p.has(func(r *Record) bool { return r.Kind == Sandbox && !r.Lost })
+	return p.Has(func(r *Record) bool { return r.Kind == Sandbox }) &&
+		!p.Has(func(r *Record) bool { return r.Kind == Sandbox && !r.Lost })
 }
