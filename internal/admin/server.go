@@ -133,7 +133,9 @@ func (s *Server) find(name string) (*state.Pod, error) {
 	if name == "" {
 		return nil, status.Error(codes.InvalidArgument, "no pod named: give a UID, NAMESPACE/NAME or NAME")
 	}
-	if p := s.ledger.Pod(name); p != nil && !p.Forgotten {
+	if p := s.ledger.Pod(name); p != nil && p.Forgotten {
+		return nil, status.Errorf(codes.FailedPrecondition, "pod %s was forgotten, and has not run since", p)
+	} else if p != nil {
 		return p, nil
 	}
 	pods := s.pods()
