@@ -1,0 +1,27 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestFlagsMayStandAnywhere(t *testing.T) {
+	proxy := newProxy(t, backup)
+	want := succeeds(t, "inspect", "-o", "json", "backup")
+	for _, args := range []string{
+		"inspect backup -o json",
+		"inspect backup -ojson",
+		"inspect --output=json -- backup",
+		"--endpoint unix://" + proxy.socket + " inspect backup --output json",
+	} {
+		if got := succeeds(t, strings.Fields(args)...); got != want {
+			t.Errorf("%s printed:\n%s\nwant:\n%s", args, got, want)
+		}
+	}
+}
+
+func TestAPodMayBeNamedLikeAFlagOrHelp(t *testing.T) {
+	newProxy(t)
+	contains(t, fails(t, "inspect", "help"), "no pod help")
+	contains(t, fails(t, "inspect", "--", "-h"), "no pod -h")
+}

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/cri-ledger/cri-ledger/internal/admin"
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+func inspectCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "inspect",
+		Usage:     "show a pod's phase, records and history",
+		ArgsUsage: "POD",
+		Description: describe(podHelp+"\nWhile the proxy is down, this reads the ledger file and says so.",
+			"cri-ledger inspect batch/backup",
+			"cri-ledger inspect 3f9c -o json"),
+		Flags:  clientFlags(outputFlag()),
+		Action: withClient(inspect),
+	}
+}
+
+func inspect(c *cli.Context, cl *client) error {
+	pod, err := podOperand(c)
+	if err != nil {
+		return err
+	}
+	format, err := outputFormat(c)
+	if err != nil {
+		return err
+	}
+	request := &adminpb.InspectPodRequest{Pod: pod}
+	reply, err := cl.InspectPod(c.Context, request)
+	if err == nil && !isDocument(format) {
+		noteObserving(c, cl)
+	}
+	err = cl.orFile(err, func(file *admin.Server) (err error) {
+		reply, err = file.InspectPod(c.Context, request)
+		return err
+	})
+	switch {
+	case err != nil:
+		return err
+	case isDocument(format):
+		return writeDocument(c.App.Writer, format, reply)
+	}
+	return writeDetails(c.App.Writer, reply, format == "wide")
+}
+
+func writeDetails(w io.Writer, reply *adminpb.InspectPodResponse, wide bool) error {
+	p := reply.GetPod()
+	err := new(table).write(w, [][]string{
+		{"Pod:", podName(p)},
+		{"UID:", p.GetUid()},
+		{"Origin:", cell(p.GetOrigin())},
+		{"First seen:", timestamp(p.GetCreatedAt())},
+		{"Restart policy:", cell(reply.GetRestartPolicy())},
+		{"Cgroup parent:", cell(reply.GetCgroupParent())},
+		{"Phase:", p.GetPhase()},
+		{"Reason:", cell(p.GetReason())},
+		{"Source:", cell(p.GetSource())},
+		{"State:", podState(p)},
+		{"Tombstones:", fmt.Sprint(p.GetTombstones())},
+		{"Refusals:", fmt.Sprint(p.GetRefusals())},
+	}...)
+	if err != nil {
+		return err
+	}
+
+	var sandboxes, containers, history [][]string
+	for _, r := range reply.GetSandboxes() {
+		sandboxes = append(sandboxes, []string{short(r.GetId(), wide), fmt.Sprint(r.GetAttempt()), r.GetState(), whereabouts(r)})
+	}
+	for _, r := range reply.GetContainers() {
+		exit := ""
+		if r.ExitCode != nil {
+			exit = fmt.Sprint(r.GetExitCode())
+		}
+		containers = append(containers, []string{
+			short(r.GetId(), wide), cell(r.GetName()), fmt.Sprint(r.GetAttempt()), r.GetState(), cell(exit), cell(r.GetReason()), whereabouts(r),
+		})
+	}
+	for _, e := range reply.GetHistory() {
+		history = append(history, []string{timestamp(e.GetTime()), e.GetKind(), e.GetDetail()})
+	}
+
+	for _, section := range []struct {
+		title          string
+		headings, rows [][]string
+	}{
+		{"Held", nil, column(p.GetHeld())},
+		{"Left to the kubelet", nil, column(p.GetLeft())},
+		{"Sandboxes", [][]string{{"ID", "ATTEMPT", "STATE", "RECORD"}}, sandboxes},
+		{"Containers", [][]string{{"ID", "NAME", "ATTEMPT", "STATE", "EXIT", "REASON", "RECORD"}}, containers},
+		{"History", nil, history},
+	} {
+		if len(section.rows) == 0 {
+			continue
+		}
+		if _, err := fmt.Fprintf(w, "\n%s:\n", section.title); err != nil {
+			return err
+		}
+		if err := (&table{indent: "  "}).write(w, append(section.headings, section.rows...)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func whereabouts(r *adminpb.Record) string {
+	switch {
+	case r.GetHidden():
+		return "hidden"
+	case r.GetLost():
+		return "lost"
+	}
+	return "present"
+}
+
+func column(values []string) (rows [][]string) {
+	for _, value := range values {
+		rows = append(rows, []string{value})
+	}
+	return rows
+}
+
+func timestamp(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return cell()
+	}
+	return t.AsTime().Format(time.RFC3339)
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+func TestInspect(t *testing.T) {
+	proxy := newProxy(t, stuck)
+	proxy.change(func() {
+		proxy.detail = &adminpb.InspectPodResponse{
+			CgroupParent: "/kubepods/podu2", RestartPolicy: "Never",
+			Sandboxes: []*adminpb.Record{{Id: "s1", State: "NotReady", Lost: true, Hidden: true}},
+			Containers: []*adminpb.Record{
+				{Id: "c1", Name: "init", State: "Exited", ExitCode: new(int32(0)), Reason: "Completed", Lost: true},
+				{Id: "c2", Name: "main", Attempt: 1, State: "Created"},
+			},
+			History: []*adminpb.Event{{Time: timestamppb.New(time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)), Kind: "lost", Detail: "container init"}},
+		}
+	})
+	same(t, succeeds(t, "inspect", "stuck"), `
+Pod:             batch/stuck
+UID:             u2
+Origin:          -
+First seen:      -
+Restart policy:  Never
+Cgroup parent:   /kubepods/podu2
+Phase:           Failed
+Reason:          -
+Source:          -
+State:           inactive,gone
+Tombstones:      0
+Refusals:        0
+
+Held:
+  volumes: busy
+
+Sandboxes:
+  ID  ATTEMPT  STATE     RECORD
+  s1  0        NotReady  hidden
+
+Containers:
+  ID  NAME  ATTEMPT  STATE    EXIT  REASON     RECORD
+  c1  init  0        Exited   0     Completed  lost
+  c2  main  1        Created  -     -          present
+
+History:
+  2026-01-02T03:04:05Z  lost  container init
+`)
+	contains(t, succeeds(t, "inspect", "stuck", "-o", "json"), `"cgroupParent": "/kubepods/podu2"`, `"exitCode": 0`)
+	same(t, fails(t, "inspect", "other"), "cri-ledger: no pod other\n")
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+func same(t *testing.T, got, want string) {
+	t.Helper()
+	if diff := cmp.Diff(strings.TrimPrefix(want, "\n"), got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestPodsTable(t *testing.T) {
+	aged := proto.CloneOf(backup)
+	aged.CreatedAt = timestamppb.New(time.Now().Add(-30 * time.Hour))
+	newProxy(t, aged, stuck, web)
+	same(t, succeeds(t, "pods"), `
+UID            NAMESPACE  NAME    PHASE      STATE          TOMBSTONES  REFUSALS  AGE  HELD
+0123456789abc  batch      backup  Succeeded  reclaimed      2           1         30h  -
+u2             batch      stuck   Failed     inactive,gone  0           0         -    volumes: busy
+u3             shop       web     Running    active         0           0         -    -
+`)
+	contains(t, succeeds(t, "pods", "-o", "wide"), "0123456789abcdef", "api     spec    all done")
+}
+
+func TestPodsDocuments(t *testing.T) {
+	proxy := newProxy(t, web)
+	same(t, succeeds(t, "pods", "-o", "json"), `
+{
+  "pods": [
+    {
+      "uid": "u3",
+      "namespace": "shop",
+      "name": "web",
+      "phase": "Running",
+      "reason": "",
+      "source": "",
+      "origin": "",
+      "active": true,
+      "gone": false,
+      "reclaimed": false,
+      "held": [],
+      "tombstones": 0,
+      "refusals": 0,
+      "createdAt": null,
+      "left": []
+    }
+  ]
+}
+`)
+	contains(t, succeeds(t, "pods", "-o", "yaml"), "pods:\n- active: true\n", "  uid: u3\n")
+	proxy.set()
+	same(t, succeeds(t, "pods", "-o", "json"), "{\n  \"pods\": []\n}\n")
+}
+
+func TestPodsFilters(t *testing.T) {
+	newProxy(t, backup, stuck, web)
+	for args, want := range map[string]string{
+		"-n batch":                          "0123456789abcdef\nu2\n",
+		"-n bat":                            "",
+		"--name ck$":                        "u2\n",
+		"--phase failed,Running":            "u2\nu3\n",
+		"--phase Failed --phase Running":    "u2\nu3\n",
+		"--inactive":                        "0123456789abcdef\nu2\n",
+		"--namespace batch --phase Running": "",
+	} {
+		if got := succeeds(t, strings.Fields("pods -q "+args)...); got != want {
+			t.Errorf("%s: got %q, want %q", args, got, want)
+		}
+	}
+}
+
+func TestPodsTakesAListBeyondGRPCsDefaultLimit(t *testing.T) {
+	newProxy(t, &adminpb.Pod{Uid: "big", Reason: strings.Repeat("x", 30<<20)})
+	same(t, succeeds(t, "pods", "-q"), "big\n")
+}
+
+func TestPodsSaysWhenTheProxyOnlyObserves(t *testing.T) {
+	proxy := newProxy(t, backup)
+	proxy.change(func() { proxy.mode = "observe" })
+	contains(t, start(t, "pods").wantExit(t, 0).stderr.String(), "observe mode")
+}
+
+func TestWatchPrintsChangesAcrossARestart(t *testing.T) {
+	proxy := newProxy(t, backup, web)
+	watch := start(t, "pods", "-q", "--watch")
+	eventually(t, "the first list", func() bool { return watch.stdout.String() != "" })
+
+	proxy.server.Stop()
+	eventually(t, "a notice", func() bool { return strings.Contains(watch.stderr.String(), "still trying") })
+	stopped := proto.CloneOf(web)
+	stopped.Phase = "Stopped"
+	proxy.set(backup, stuck, stopped)
+	proxy.start()
+	proxy.awaitLooks()
+
+	watch.interrupt()
+	same(t, watch.wantExit(t, 0).stdout.String(), "0123456789abcdef\nu3\nu2\nu3\n")
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"io"
+
+	"github.com/urfave/cli/v2"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/shim"
+)
+
+func serveCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "serve",
+		Usage: "run the proxy",
+		Description: describe(`Each option is also a key of the config file, and a variable such as
+CRI_LEDGER_STATE_DIR. A flag wins over a variable, and a variable over the file.
+An ENDPOINT is unix://PATH or a bare path.`,
+			"cri-ledger serve --mode observe",
+			"cri-ledger serve --kubeconfig /etc/kubernetes/kubelet.conf --metrics-address 127.0.0.1:9464"),
+		Flags:  settingFlags(),
+		Before: noOperands,
+		Action: serve,
+	}
+}
+
+func serve(c *cli.Context) error {
+	cfg, err := loadConfig(c)
+	if err != nil {
+		return err
+	}
+	runtime, err := cfg.FindRuntime(config.UsualSockets)
+	if err != nil {
+		return err
+	}
+	log := newLogger(c.App.ErrWriter, cfg.LogLevel)
+
+	listener, err := activatedListener()
+	if err != nil {
+		return err
+	}
+	if listener != nil && listener.Addr().String() != cfg.Listen {
+		log.Warn("systemd's socket is used in place of the listen setting, where other commands look for the proxy",
+			zap.Stringer("socket", listener.Addr()), zap.String("listen", cfg.Listen))
+		cfg.Listen = listener.Addr().String()
+	}
+
+	server, err := shim.New(shim.Config{
+		Listen:                   cfg.Listen,
+		Listener:                 listener,
+		RuntimeEndpoint:          runtime,
+		StateDir:                 cfg.StateDir,
+		KubeletRoot:              cfg.KubeletRoot,
+		Kubeconfig:               cfg.Kubeconfig,
+		NodeName:                 cfg.NodeName,
+		MetricsAddress:           cfg.MetricsAddress,
+		Observe:                  cfg.Mode == config.Observe,
+		KeepTerminatedPodVolumes: cfg.KeepTerminatedPodVolumes,
+		ReclaimGrace:             cfg.ReclaimGrace,
+		Retention:                cfg.Retention,
+		Version:                  c.App.Version,
+		Log:                      log,
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(c.Context)
+	defer cancel()
+	go notifySystemd(ctx, cfg.Listen, log)
+	return server.Run(ctx)
+}
+
+// newLogger logs JSON lines. Unlike zap's presets it samples nothing and adds no stack traces.
+func newLogger(w io.Writer, level zapcore.Level) *zap.Logger {
+	encoder := zap.NewProductionEncoderConfig()
+	encoder.EncodeTime = zapcore.ISO8601TimeEncoder
+	encoder.EncodeDuration = zapcore.StringDurationEncoder
+	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoder), zapcore.Lock(zapcore.AddSync(escaper{w})), level))
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+func TestWaitChecksOnce(t *testing.T) {
+	newProxy(t, backup, stuck, web,
+		&adminpb.Pod{Uid: "deleted", Phase: "Stopped", Gone: true},
+		&adminpb.Pod{Uid: "deleted-but-running", Phase: "Running", Gone: true, Active: true})
+	for args, code := range map[string]int{
+		"backup":                             0,
+		"stuck":                              124,
+		"stuck --for terminal":               0,
+		"web --for terminal":                 124,
+		"deleted --for terminal":             0,
+		"deleted-but-running --for terminal": 124,
+		"--all --for terminal":               124,
+		"--all --for terminal --inactive":    0,
+		"--all -n batch":                     124,
+		"--all --name ^backup$":              0,
+		"unknown":                            1,
+	} {
+		t.Run(args, func(t *testing.T) { start(t, strings.Fields("wait --timeout 0 "+args)...).wantExit(t, code) })
+	}
+}
+
+func TestWaitListsWhatIsHeldAtTheTimeout(t *testing.T) {
+	newProxy(t, backup, stuck)
+	c := start(t, "wait", "--all", "--timeout", "50ms").wantExit(t, 124)
+	contains(t, c.stdout.String(), "stuck", "volumes: busy")
+	if strings.Contains(c.stdout.String(), "backup") {
+		t.Errorf("a reclaimed pod is listed:\n%s", &c.stdout)
+	}
+	same(t, c.stderr.String(), "cri-ledger: timed out after 50ms: 1 pod is not reclaimed\n")
+}
+
+func TestWaitFollowsTheUIDUntilItsRecordExpires(t *testing.T) {
+	proxy := newProxy(t, stuck)
+	c := start(t, "wait", "stuck")
+	proxy.awaitLooks()
+	proxy.set(&adminpb.Pod{Uid: "namesake", Name: "stuck", Reclaimed: true}, stuck)
+	proxy.awaitLooks()
+	proxy.set(&adminpb.Pod{Uid: "namesake", Name: "stuck", Active: true})
+	c.wantExit(t, 0)
+}
+
+func TestWaitRidesOutARestart(t *testing.T) {
+	proxy := newProxy(t, stuck)
+	c := start(t, "wait", "--all")
+	proxy.awaitLooks()
+	proxy.server.Stop()
+	eventually(t, "a notice", func() bool { return strings.Contains(c.stderr.String(), "still trying") })
+	proxy.start()
+	proxy.awaitLooks()
+	proxy.set(backup)
+	c.wantExit(t, 0)
+}
+
+func TestWaitDoesNotSucceedWithoutAnAnswer(t *testing.T) {
+	dir := sandbox(t)
+	contains(t, start(t, "wait", "--all", "--timeout", "0").wantExit(t, 124).stderr.String(), dir+"/listen")
+
+	proxy := newProxy(t, stuck)
+	c := start(t, "wait", "stuck")
+	proxy.awaitLooks()
+	c.interrupt()
+	contains(t, c.wantExit(t, 1).stderr.String(), "interrupted")
+}
