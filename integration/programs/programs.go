@@ -22,7 +22,8 @@ type Tool struct {
 	// Name is unique to the tool and its version. It names a folder of the cache.
 	Name     string
 	Programs []string
-	// Fits judges a copy of the first program. If it is nil, any copy will do.
+	// Fits judges a copy of the first program that is not from a pinned source.
+	// If it is nil, any copy will do.
 	Fits func(path string) bool
 	// Folders are searched after PATH.
 	Folders []string
@@ -61,7 +62,7 @@ func (t Tool) Dir() (string, error) {
 		return dir, nil
 	}
 	for _, dir := range slices.Concat(filepath.SplitList(os.Getenv("PATH")), t.Folders) {
-		if filepath.IsAbs(dir) && t.isIn(dir) {
+		if filepath.IsAbs(dir) && t.isIn(dir) && t.fits(dir) {
 			found[t.Name] = dir
 			return dir, nil
 		}
@@ -80,6 +81,10 @@ func (t Tool) isIn(dir string) bool {
 			return false
 		}
 	}
+	return true
+}
+
+func (t Tool) fits(dir string) bool {
 	return t.Fits == nil || t.Fits(filepath.Join(dir, t.Programs[0]))
 }
 
@@ -124,7 +129,9 @@ func (t Tool) install(source Source, home string) (string, error) {
 		return "", err
 	}
 	dir, err := source.Install(home)
-	if err == nil && !t.isIn(dir) {
+	// Debian has whichever version its release has. Other sources are pinned.
+	_, unpinned := source.(Debian)
+	if err == nil && (!t.isIn(dir) || unpinned && !t.fits(dir)) {
 		err = errors.New("what it has does not fit")
 	}
 	return dir, err

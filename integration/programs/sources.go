@@ -86,22 +86,25 @@ func (m GoModule) Install(dir string) (string, error) {
 	if m.Cgo {
 		env[1] = "CGO_ENABLED=1"
 	}
-	if err := os.WriteFile(filepath.Join(dir, "go.mod"), []byte("module tools\n"), 0o644); err != nil {
+	if _, err := run(dir, env, "go", "mod", "init", "tools"); err != nil {
 		return "", err
 	}
 	replaces, err := m.stagingReplaces(dir, env)
 	if err != nil {
 		return "", err
 	}
-	steps := [][]string{append([]string{"mod", "edit", "-require", m.Path + "@" + m.Version}, replaces...)}
-	verb := []string{"build"}
+	edit := append([]string{"mod", "edit", "-require", m.Path + "@" + m.Version}, replaces...)
+	get, build := []string{"get"}, []string{"build"}
 	if m.Test {
-		verb = []string{"test", "-c"}
+		get, build = []string{"get", "-t"}, []string{"test", "-c"}
 	}
+	var builds [][]string
 	for program, pkg := range m.Builds {
-		steps = append(steps, slices.Concat(verb, m.Flags, []string{"-mod=mod", "-o", "bin/" + program, path.Join(m.Path, pkg)}))
+		pkg = path.Join(m.Path, pkg)
+		get = append(get, pkg+"@"+m.Version)
+		builds = append(builds, slices.Concat(build, m.Flags, []string{"-o", "bin/" + program, pkg}))
 	}
-	for _, step := range steps {
+	for _, step := range append([][]string{edit, get}, builds...) {
 		if _, err := run(dir, env, "go", step...); err != nil {
 			return "", err
 		}

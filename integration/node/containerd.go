@@ -1,0 +1,56 @@
+package node
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/cri-ledger/cri-ledger/integration/programs"
+)
+
+// RegistryHosts is where containerd looks for hosts.toml files.
+const RegistryHosts = "/etc/containerd/test-hosts.d"
+
+// Version 2 of the format suits every containerd from 1.6 on. Without
+// CAP_SYS_RESOURCE runc cannot lower an OOM score, hence restrict_oom_score_adj.
+const containerdConfig = `version = 2
+[plugins."io.containerd.internal.v1.opt"]
+  path = "/var/lib/containerd-opt"
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = %q
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = %q
+  conf_dir = %q
+[plugins."io.containerd.grpc.v1.cri".registry]
+  config_path = %q
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = {SystemdCgroup = %t}
+`
+
+type containerd struct{}
+
+func (containerd) socket() string      { return "/run/containerd/containerd.sock" }
+func (containerd) proxySocket() string { return "/run/cri-ledger/cri-ledger.sock" }
+
+func (containerd) tools() []programs.Tool { return []programs.Tool{programs.Containerd("")} }
+
+func (containerd) configure(n *Node) []string {
+	n.t.Helper()
+	const config = "/etc/containerd/test.toml"
+	plugins, err := programs.CNI.Dir()
+	n.Must(err)
+	n.WriteFile(config, fmt.Sprintf(containerdConfig, Image, plugins, filepath.Dir(CNIConfig), RegistryHosts, n.Systemd))
+	return []string{Bin + "/containerd", "--config", config}
+}
+
+func (containerd) load(n *Node, archive string) {
+	n.t.Helper()
+	n.Run("ctr", "--namespace", "k8s.io", "images", "import", archive)
+}
+
+func (containerd) wipe(n *Node) {
+	n.t.Helper()
+	n.Run("rm", "-rf", "/var/lib/containerd")
+}

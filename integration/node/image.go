@@ -1,0 +1,73 @@
+package node
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/cri-ledger/cri-ledger/integration/programs"
+)
+
+// Image is busybox, running Forever by default. It is the pause image too.
+const Image = "registry.test/busybox:1"
+
+// Forever is a script that runs until SIGTERM, and then succeeds.
+const Forever = "trap 'exit 0' TERM; sleep 2147483647 & wait"
+
+type tarEntry struct {
+	tar.Header
+	body []byte
+}
+
+func tarFile(name string, body []byte) tarEntry {
+	return tarEntry{tar.Header{Name: name, Mode: 0o755, Size: int64(len(body))}, body}
+}
+
+// writeImage writes Image as a Docker archive, and returns its path in the node.
+func (n *Node) writeImage() string {
+	n.t.Helper()
+	dir, err := programs.Busybox.Dir()
+	n.Must(err)
+	busybox := filepath.Join(dir, "busybox")
+	binary, err := os.ReadFile(busybox)
+	n.Must(err)
+	entries := []tarEntry{
+		{Header: tar.Header{Name: "bin/", Mode: 0o755}},
+		{Header: tar.Header{Name: "tmp/", Mode: 0o1777}},
+		tarFile("bin/busybox", binary),
+	}
+	for applet := range strings.FieldsSeq(n.Run(busybox, "--list")) {
+		if applet != "busybox" {
+			entries = append(entries, tarEntry{Header: tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox"}})
+		}
+	}
+	layer := n.tar(entries...)
+
+	const archive = "/var/lib/tmp/image.tar"
+	n.WriteFile(archive, string(n.tar(
+		tarFile("layer.tar", layer),
+		tarFile("config.json", fmt.Appendf(nil, `{"architecture": %q, "os": "linux",
+			"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]},
+			"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", %q]}}`, runtime.GOARCH, sha256.Sum256(layer), Forever)),
+		tarFile("manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, Image)),
+	)))
+	return archive
+}
+
+func (n *Node) tar(entries ...tarEntry) []byte {
+	n.t.Helper()
+	var out bytes.Buffer
+	w := tar.NewWriter(&out)
+	for _, entry := range entries {
+		n.Must(w.WriteHeader(&entry.Header))
+		_, err := w.Write(entry.body)
+		n.Must(err)
+	}
+	n.Must(w.Close())
+	return out.Bytes()
+}
