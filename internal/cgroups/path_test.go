@@ -55,7 +55,7 @@ func TestOnlyASliceInItsPlaceIsAUnit(t *testing.T) {
 	for path, want := range map[string]bool{
 		"/kubepods.slice/kubepods-poda.slice":        true,
 		"/nested/kubepods.slice/kubepods-poda.slice": false,
-		"/kubepods/poda":                             false,
+		"/kubepods/poda": false,
 	} {
 		if _, got := sliceAt(path); got != want {
 			t.Errorf("sliceAt(%q) = %v", path, got)

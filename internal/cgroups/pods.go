@@ -13,6 +13,9 @@ var containerName = regexp.MustCompile(`[0-9a-f]{64}$|\.scope$`)
 // those directly under a kubepods cgroup or one of its QoS classes, under any
 // cgroup root. It enters no pod and no container, as the pods in there are
 // another kubelet's.
+//
+// A slice's name spells both dashes and underscores as underscores, and the UID
+// given for it has dashes. NamedFor tells whether a path may be another UID's.
 func (t *Tree) Pods() (map[string][]string, error) {
 	pods := map[string][]string{}
 	for _, hierarchy := range t.hierarchies {
