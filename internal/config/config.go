@@ -78,12 +78,12 @@ func Load(flags map[string]string) (Config, error) {
 	}
 
 	if cfg.NodeName == "" {
-		if cfg.NodeName, err = os.Hostname(); err != nil {
+		host, err := os.Hostname()
+		if err != nil {
 			return Config{}, fmt.Errorf("read the host name for node-name: %w", err)
 		}
+		cfg.NodeName = strings.ToLower(host)
 	}
-	// The kubelet does the same to its host name and to --hostname-override.
-	cfg.NodeName = strings.ToLower(strings.TrimSpace(cfg.NodeName))
 	return cfg, nil
 }
 

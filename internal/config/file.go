@@ -37,13 +37,15 @@ func (c *Config) readFile(path string) error {
 // parse reads every document, so that no setting is lost behind a "---".
 func (c *Config) parse(data []byte) error {
 	lines := map[string]int{}
+	// Text that is pasted from a web page has spaces that YAML does not take for such.
+	data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return syntaxError(err)
 		}
 		root := document.Content[0]
 		if isNull(root) {
@@ -63,6 +65,15 @@ func (c *Config) parse(data []byte) error {
 			}
 		}
 	}
+}
+
+// syntaxError adds the line that the YAML library leaves out if it is the first.
+func syntaxError(err error) error {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(text, "found ") || strings.HasPrefix(text, "mapping ") {
+		text = "line 1: " + text
+	}
+	return errors.New("not valid YAML: " + text)
 }
 
 func (c *Config) setNode(key string, value *yaml.Node) error {

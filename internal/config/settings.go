@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/xrash/smetrics"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/cri-ledger/cri-ledger/internal/cri"
 )
@@ -69,7 +70,7 @@ var Settings = []Setting{
 	{
 		Key:   "node-name",
 		Usage: "this node's `NAME` on the API server; if unset, the host name in lower case",
-		set:   func(c *Config, v string) error { c.NodeName = v; return nil },
+		set:   func(c *Config, v string) (err error) { c.NodeName, err = optional(nodeName, v); return err },
 	},
 	{
 		Key: "mode", Default: Enforce,
@@ -153,6 +154,15 @@ func absolute(path string) (string, error) {
 		return "", errors.New("the path is empty")
 	}
 	return filepath.Abs(path)
+}
+
+// nodeName trims and lowers a name, as the kubelet does.
+func nodeName(value string) (string, error) {
+	name := strings.ToLower(strings.TrimSpace(value))
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return "", fmt.Errorf("%q is not a node's name, which has only letters, digits, dots and dashes", value)
+	}
+	return name, nil
 }
 
 func boolean(value string) (bool, error) {

@@ -42,8 +42,12 @@ func (e *exam) checkKubelet(ctx context.Context) {
 	k := e.kubelet
 	pointed := k != nil && e.isProxy(k.Endpoint)
 	point := "point its container-runtime-endpoint at " + e.rightEndpoint() + ", and restart it"
+	limit := e.Patience
+	if pointed {
+		limit *= 4 // it may be starting
+	}
 
-	switch through := e.status != nil && e.seesKubelet(ctx); {
+	switch through := e.status != nil && e.seesKubelet(ctx, limit); {
 	case through && k != nil && !pointed:
 		e.add(Warning, topic, "goes through the proxy, but its settings now name "+k.Endpoint, "restart it to roll back, or else "+point)
 	case through:

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -33,7 +34,7 @@ func (e *exam) checkProxy(ctx context.Context) {
 	}
 
 	var err error
-	e.status, err = e.askProxy(ctx)
+	e.status, err = e.awaitStatus(ctx, e.Patience, settled)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		e.add(Fault, topic, "no permission to use "+socket, rootAdvice)
@@ -91,20 +92,28 @@ func knock(ctx context.Context, socket string) error {
 	return conn.Close()
 }
 
+// awaitStatus asks until the answer is good or the time is up, and returns the last one.
+func (n Node) awaitStatus(ctx context.Context, limit time.Duration, good func(*adminpb.StatusResponse) bool) (*adminpb.StatusResponse, error) {
+	for end := time.Now().Add(limit); ; time.Sleep(n.Patience / 50) {
+		if reply, err := n.askProxy(ctx); err != nil || good(reply) || time.Now().After(end) {
+			return reply, err
+		}
+	}
+}
+
+// settled is false for a proxy that has only just started.
+func settled(reply *adminpb.StatusResponse) bool {
+	return reply.GetRuntimeError() == "" && !slices.ContainsFunc(reply.GetSources(), func(s *adminpb.Source) bool {
+		return s.GetName() == "api-server" && !s.GetSynced()
+	})
+}
+
 // seesKubelet reports whether a kubelet lists pods through the proxy from now
 // on, as a live one does each second. Its settings cannot tell: they may have
 // changed since it started.
-func (n Node) seesKubelet(ctx context.Context) bool {
+func (n Node) seesKubelet(ctx context.Context, limit time.Duration) bool {
 	start := time.Now()
-	for time.Since(start) < n.Patience {
-		status, err := n.askProxy(ctx)
-		if err != nil {
-			return false
-		}
-		if status.GetKubeletSeenAt().AsTime().After(start) {
-			return true
-		}
-		time.Sleep(n.Patience / 50)
-	}
-	return false
+	seen := func(reply *adminpb.StatusResponse) bool { return reply.GetKubeletSeenAt().AsTime().After(start) }
+	reply, err := n.awaitStatus(ctx, limit, seen)
+	return err == nil && seen(reply)
 }

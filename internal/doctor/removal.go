@@ -36,7 +36,7 @@ func (n Node) Dependence(ctx context.Context) string {
 	if k := findKubelet(n.Root); k != nil && n.isProxy(k.Endpoint) {
 		return "the running kubelet's endpoint is " + k.Endpoint
 	}
-	if n.seesKubelet(ctx) {
+	if n.seesKubelet(ctx, n.Patience) {
 		return "a kubelet is calling the proxy"
 	}
 	return ""
