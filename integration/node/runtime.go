@@ -26,7 +26,7 @@ type containerRuntime interface {
 }
 
 // runtimes holds the values that $RUNTIME may have.
-var runtimes = map[string]containerRuntime{"containerd": containerd{}}
+var runtimes = map[string]containerRuntime{"containerd": containerd{}, "crio": crio{}}
 
 func (n *Node) chooseRuntime() containerRuntime {
 	n.t.Helper()
