@@ -1,0 +1,127 @@
+package main
+
+import (
+	_ "embed"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/integration/programs"
+)
+
+var (
+	//go:embed e2e-skips.txt
+	e2eSkips string
+	//go:embed e2e-long.txt
+	e2eLong string
+)
+
+const notStandalone = "!(Feature: containsAny StandaloneMode)"
+
+var e2e = suite{
+	name:    "e2e",
+	systemd: true,
+	tools:   e2eTools(),
+	images: []image{
+		pauseImage("pause:3.10.2"),
+		{names: "busybox:1.37.0-2", borrowed: []string{"pgrep", "ipcs"}, files: map[string]string{"bin/nmeter": nmeter}},
+		agnhostImage("agnhost:2.66.1"),
+		agnhostImage("agnhost:2.55"),
+		webImage("nginx:1.27.0-2", 80),
+		setuidImage("nonewprivs:1.4"),
+		{names: "nonroot:1.5", user: "1234"},
+		{names: "ipc-utils:1.4", borrowed: []string{"ipcs", "ipcmk"}},
+		{names: "glibc-dns-testing:2.1.1"},
+	},
+	phases: []phase{
+		// Most of a spec's time is spent waiting, so many run at once.
+		{name: "parallel", labels: "!Serial && " + notStandalone, procs: 24, focus: []string{`\[NodeConformance\]`}},
+		{name: "serial", labels: "Serial && " + notStandalone, procs: 1, focus: []string{
+			`\] (Containers Lifecycle|Not Change Container Status|Pods status phase|Restart|Unknown Pods)`,
+			`\] (MirrorPod|StaticPod|GarbageCollect|Cgroup reconciliation)`,
+		}},
+		{name: "standalone", labels: "Feature: containsAny StandaloneMode", procs: 1, flags: []string{"--standalone-mode"}},
+	},
+	skips:   patterns(e2eSkips),
+	long:    patterns(e2eLong),
+	minimum: 300,
+	prepare: prepareE2E,
+}
+
+func e2eTools() []programs.Tool {
+	const version = "1.37.2"
+	tests := programs.Kubernetes(version, map[string]string{"e2e_node.test": "test/e2e_node"})
+	tests.Test = true
+	return []programs.Tool{
+		programs.Busybox,
+		programs.Kubelet("1.37"),
+		built("e2e_node.test", tests),
+		built("agnhost", programs.Kubernetes(version, map[string]string{"agnhost": "test/images/agnhost"})),
+		built("ginkgo", programs.GoModule{
+			Path: "github.com/onsi/ginkgo/v2", Version: "v2.32.0", Builds: map[string]string{"ginkgo": "ginkgo"},
+		}),
+	}
+}
+
+// The container lifecycle specs stamp their logs with `nmeter -d0 %3t`, the time
+// of day to the millisecond. Debian's busybox lacks that applet.
+const nmeter = `#!/bin/sh
+now=$EPOCHREALTIME
+day=$((${now%.*} % 86400))
+printf '%02d:%02d:%02d.%.3s\n' $((day / 3600)) $((day / 60 % 60)) $((day % 60)) "${now#*.}"
+`
+
+// Some specs stop or kill the runtime, and count on systemd to bring it back.
+const runtimeUnit = `[Service]
+Type=notify
+Environment=PATH=%s:/usr/sbin:/usr/bin:/sbin:/bin
+ExecStart=%s
+StandardOutput=append:/var/log/runtime.log
+Delegate=yes
+KillMode=process
+TasksMax=infinity
+Restart=always
+`
+
+// The suite starts a kubelet of its own, and builds on this configuration.
+const e2eKubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: systemd
+cgroupRoot: /
+podCIDR: 10.100.0.0/24
+fileCheckFrequency: 10s
+volumeStatsAggPeriod: 10s
+serializeImagePulls: false
+failSwapOn: false
+failCgroupV1: false
+oomScoreAdj: 0
+resolvConf: ""
+makeIPTablesUtilChains: false
+volumePluginDir: /var/lib/kubelet/volumeplugins
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 250Mi}
+`
+
+func prepareE2E(n *node.Node, p phase, ginkgo []string) []string {
+	n.WriteFile(node.Units+"/containerd.service", fmt.Sprintf(runtimeUnit, node.Bin, strings.Join(n.RuntimeCommand(), " ")))
+	n.Run("systemctl", "start", "containerd.service")
+	n.Await("the runtime", runtimeAnswers(n))
+	// The API server finds its address through the default route, which leads nowhere.
+	n.Run("busybox", "ip", "route", "add", "default", "dev", "node0")
+	n.WriteFile(node.Bin+"/sudo", "#!/bin/sh\nexec \"$@\"\n")
+	n.Must(os.Chmod(n.Path(node.Bin, "sudo"), 0o755))
+
+	// Ginkgo runs a suite in the folder of its binary.
+	const dir = "/var/lib/e2e"
+	n.WriteFile(dir+"/kubeletconfig.yaml", e2eKubeletConfig)
+	n.WriteFile(dir+"/system.yaml", "os: Linux\n")
+	n.Run("ln", "-s", node.Bin+"/e2e_node.test", dir)
+	return slices.Concat([]string{"ginkgo", fmt.Sprint("--procs=", p.procs)}, prefixed("--", ginkgo), []string{
+		dir + "/e2e_node.test", "--",
+		"--node-name", node.Name, "--kubelet-flags=--node-ip=" + node.IP, "--k8s-bin-dir", node.Bin,
+		"--container-runtime-endpoint", "unix://" + n.Socket(), "--container-runtime-pid-file=",
+		"--prepull-images=false", "--system-spec-file", dir + "/system.yaml", "--report-dir", "/var/log",
+	}, p.flags)
+}

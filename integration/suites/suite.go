@@ -1,0 +1,212 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/integration/programs"
+)
+
+// A suite is one of upstream's Ginkgo suites.
+type suite struct {
+	name   string
+	tools  []programs.Tool
+	images []image
+	// systemd says whether its node needs one.
+	systemd bool
+	// phases make up the whole suite. Each is run both ways, each time on a new node.
+	phases []phase
+	// skips holds patterns of specs that cannot run, and long of those that run only with a focus.
+	skips, long []string
+	// minimum is how many specs of the whole suite must pass.
+	minimum int
+	// prepare starts the runtime on a new node, and returns the command that runs
+	// a phase. ginkgo holds Ginkgo's flags as NAME=VALUE.
+	prepare func(n *node.Node, p phase, ginkgo []string) []string
+}
+
+// built returns a tool that is never taken from PATH, where it could be of any
+// release: the names of specs and images change with each.
+func built(program string, source programs.GoModule) programs.Tool {
+	return programs.Tool{
+		Name: program + "-" + source.Version, Programs: []string{program},
+		Fits: func(string) bool { return false }, Sources: []programs.Source{source},
+	}
+}
+
+// A phase selects specs.
+type phase struct {
+	name string
+	// focus holds patterns, of which a spec's name must match one. None means all.
+	focus []string
+	// labels is a Ginkgo label filter.
+	labels string
+	// procs is how many specs may run at once, in a suite that allows it.
+	procs int
+	// flags go to the suite's binary.
+	flags []string
+}
+
+// narrow returns the phase with a new focus, on a handful of specs.
+func (p phase) narrow(focus ...string) phase {
+	p.focus, p.procs = focus, min(p.procs, 8)
+	return p
+}
+
+// compare runs the suite both ways, or just the specs that match focus.
+func (s suite) compare(focus string) error {
+	if runtime := cmp.Or(os.Getenv("RUNTIME"), "containerd"); runtime != "containerd" {
+		return fmt.Errorf("RUNTIME=%s: the stand-in images are served to containerd only", runtime)
+	}
+	if focus != "" {
+		s.long, s.minimum = nil, 1
+	}
+	// Builds come first, so that no node waits for one.
+	var err error
+	for _, tool := range s.tools {
+		_, missing := tool.Dir()
+		err = errors.Join(err, missing)
+	}
+	if err := errors.Join(err, os.RemoveAll(s.output()), os.MkdirAll(s.output(), 0o755)); err != nil {
+		return err
+	}
+
+	start := time.Now()
+	c := comparison{newRound(), newRound()}
+	for _, p := range s.phases {
+		if focus != "" {
+			p = p.narrow(focus)
+		}
+		err = errors.Join(err, s.comparePhase(p, c))
+	}
+	c.print(os.Stdout)
+	fmt.Printf("%s took %s; its reports are in %s\n", s.name, time.Since(start).Round(time.Second), s.output())
+	return errors.Join(err, c.judge(s.minimum))
+}
+
+func (s suite) output() string { return filepath.Join("bin", "suites", s.name) }
+
+// comparePhase runs a phase both ways, then the specs that differ, and adds the results to c.
+func (s suite) comparePhase(p phase, c comparison) error {
+	first, err := s.runRound(p)
+	c.first.add(first)
+	var differing []string
+	for _, spec := range first.differing() {
+		differing = append(differing, regexp.QuoteMeta(spec)+"$")
+	}
+	if err != nil || differing == nil {
+		return err
+	}
+	p.name += "-again"
+	second, err := s.runRound(p.narrow(differing...))
+	c.second.add(second)
+	return err
+}
+
+func (s suite) runRound(p phase) (round, error) {
+	r := newRound()
+	direct, err := s.runPhase(p, false)
+	maps.Copy(r.direct, direct)
+	if len(direct) == 0 {
+		return r, err
+	}
+	proxied, proxiedErr := s.runPhase(p, true)
+	maps.Copy(r.proxied, proxied)
+	return r, errors.Join(err, proxiedErr)
+}
+
+func (s suite) runPhase(p phase, protected bool) (r results, err error) {
+	const report = "/var/log/report.json"
+	config := node.Config{Protected: protected, Systemd: s.systemd}
+	title := p.name + "-" + config.Kind()
+	kept := filepath.Join(s.output(), title)
+	ginkgo := []string{"no-color=true", "silence-skips=true", "timeout=2h", "json-report=" + report, "label-filter=" + p.labels}
+	for _, pattern := range p.focus {
+		ginkgo = append(ginkgo, "focus="+pattern)
+	}
+	for _, pattern := range slices.Concat(s.skips, s.long) {
+		ginkgo = append(ginkgo, "skip="+pattern)
+	}
+
+	err = node.Play(func(t node.T) {
+		n := node.Start(t, config)
+		start := time.Now()
+		n.Install(s.tools...)
+		startRegistry(n, s.name)
+		n.WriteFile(node.CNIConfig, cniConfig)
+		argv := s.prepare(n, p, ginkgo)
+		n.StartProxy("--kubelet-root", node.KubeletRoot)
+		version, err := n.CRI(n.Socket()).Version(context.Background(), &runtimeapi.VersionRequest{})
+		n.Must(err)
+		log.Printf("%s: running on %s %s; follow %s.log", title, version.GetRuntimeName(), version.GetRuntimeVersion(), kept)
+
+		output, err := os.Create(kept + ".log")
+		n.Must(err)
+		defer output.Close()
+		cmd := exec.Command(argv[0], argv[1:]...)
+		cmd.Stdout, cmd.Stderr = output, output
+		n.Must(n.Spawn(cmd))
+		_ = cmd.Wait() // fails if any spec does, and the report says which
+
+		text := []byte(n.ReadFile(report))
+		n.Must(os.WriteFile(kept+".json", text, 0o644))
+		if protected {
+			n.Must(os.WriteFile(kept+".proxy.log", []byte(n.Log(node.Proxy)), 0o644))
+		}
+		r, err = parseReport(text)
+		n.Must(err)
+		log.Printf("%s: %d of %d passed in %s", title, r.passes(), len(r), time.Since(start).Round(time.Second))
+		if protected && !n.Running(node.Proxy) {
+			t.Fatalf("the proxy has ended")
+		}
+	})
+	if err != nil {
+		err = fmt.Errorf("%s: %w", title, err)
+	}
+	return r, err
+}
+
+// The suites use host ports, which need a second plugin.
+const cniConfig = `{"cniVersion": "1.0.0", "name": "test", "plugins": [
+	{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.88.0.0/16"}},
+	{"type": "portmap", "capabilities": {"portMappings": true}}
+]}`
+
+// patterns returns the lines of a list that are neither empty nor comments.
+func patterns(list string) (found []string) {
+	for line := range strings.Lines(list) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			found = append(found, line)
+		}
+	}
+	return found
+}
+
+func prefixed(prefix string, words []string) (flags []string) {
+	for _, word := range words {
+		flags = append(flags, prefix+word)
+	}
+	return flags
+}
+
+// runtimeAnswers returns a check that the runtime is up.
+func runtimeAnswers(n *node.Node) func() bool {
+	return func() bool {
+		_, err := n.Direct().ListImages(context.Background(), &runtimeapi.ListImagesRequest{})
+		return err == nil
+	}
+}

@@ -1,0 +1,20 @@
+SUITES = CGO_ENABLED=0 go run ./integration/suites
+# A pattern for the names of specs. It reaches the recipe through the environment, so any quoting survives.
+export FOCUS
+# The matrix's cells, such as CELLS='1.37+1.6 1.37+crio'.
+CELLS ?=
+
+.PHONY: conformance e2e matrix test-suites
+
+conformance: ## Compare critest directly and through the proxy, or its specs that match FOCUS
+	$(SUITES) conformance "$$FOCUS"
+
+e2e: ## Compare the node e2e suite directly and through the proxy, or its specs that match FOCUS
+	$(SUITES) e2e "$$FOCUS"
+
+matrix: ## Run the real-node tests on each supported kubelet and runtime, or on CELLS
+	$(SUITES) matrix $(CELLS)
+
+test-unit: test-suites
+test-suites:
+	CGO_ENABLED=0 go test ./integration/suites
