@@ -28,7 +28,11 @@ reports its own, those count.`,
 			if err != nil {
 				return err
 			}
-			return report(c.App.Writer, thisNode(c, cfg).Examine(c.Context))
+			findings := thisNode(c, cfg).Examine(c.Context)
+			if c.Err() != nil {
+				return errInterrupted
+			}
+			return report(c.App.Writer, findings)
 		},
 	}
 }
@@ -49,7 +53,7 @@ func removableCommand() *cli.Command {
 				return fmt.Errorf("not removed, as the node would lose its runtime: %s. "+
 					"Point the kubelet back at the runtime and restart it first: see /usr/share/doc/cri-ledger/install.md", why)
 			}
-			return nil
+			return c.Err() // an interrupted check proves nothing
 		},
 	}
 }

@@ -16,6 +16,11 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
 
+var (
+	errTimeout     = errors.New("timed out")
+	errInterrupted = errors.New("interrupted")
+)
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// A second signal ends the process at once.

@@ -26,11 +26,11 @@ func sandbox(t *testing.T) (dir string) {
 	dir, err := os.MkdirTemp("", "cli")
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	var text string
+	var text strings.Builder
 	for _, key := range []string{"listen", "runtime-endpoint", "state-dir", "kubelet-root"} {
-		text += key + ": " + filepath.Join(dir, key) + "\n"
+		text.WriteString(key + ": " + filepath.Join(dir, key) + "\n")
 	}
-	must(t, os.WriteFile(filepath.Join(dir, "config"), []byte(text), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "config"), []byte(text.String()), 0o600))
 	t.Setenv("CRI_LEDGER_CONFIG", filepath.Join(dir, "config"))
 	t.Setenv("NOTIFY_SOCKET", "")
 	return dir

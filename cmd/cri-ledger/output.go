@@ -113,22 +113,25 @@ type table struct {
 	widths []int
 }
 
+// maxWidth keeps one long cell from widening every row. The cell itself is not cut.
+const maxWidth = 80
+
 func (t *table) write(w io.Writer, rows ...[]string) error {
 	for _, row := range rows {
 		for i, cell := range row {
 			if i == len(t.widths) {
 				t.widths = append(t.widths, 0)
 			}
-			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(printable(cell)))
+			t.widths[i] = max(t.widths[i], min(maxWidth, utf8.RuneCountInString(printable(cell))))
 		}
 	}
 	var out bytes.Buffer
 	for _, row := range rows {
-		line := t.indent
+		line := []byte(t.indent)
 		for i, cell := range row {
-			line += fmt.Sprintf("%-*s", t.widths[i]+2, printable(cell))
+			line = fmt.Appendf(line, "%-*s  ", t.widths[i], printable(cell))
 		}
-		out.WriteString(strings.TrimRight(line, " ") + "\n")
+		out.Write(append(bytes.TrimRight(line, " "), '\n'))
 	}
 	_, err := out.WriteTo(w)
 	return err

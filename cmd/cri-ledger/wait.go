@@ -15,8 +15,6 @@ import (
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-var errTimeout = errors.New("timed out")
-
 // goal is the value of --for.
 type goal string
 
@@ -88,7 +86,7 @@ func wait(c *cli.Context, cl *client) error {
 		}
 		switch {
 		case c.Err() != nil:
-			return errors.New("interrupted")
+			return errInterrupted
 		case err != nil && !errors.Is(err, errDown):
 			return err
 		case !time.Now().Before(deadline):
