@@ -27,10 +27,10 @@ test-node: ## Run the real-node tests (needs root)
 	$(NODE_TEST) $(ARGS)
 
 test-pods-api: ## Test the Pods API of kubelet 1.37, which is built from source
-	$(NODE_TEST) -run PodsAPI -slow
+	$(NODE_TEST) -tags slow -run PodsAPI
 
 test-churn: ## Run 200 pods under random kills, and check that nothing is left
-	$(NODE_TEST) -run Churn -slow $(ARGS)
+	$(NODE_TEST) -tags slow -run Churn $(ARGS)
 
 lint: ## Run golangci-lint on all code, or on PACKAGES
 	linter=$$(CGO_ENABLED=0 go run ./integration/programs/which golangci-lint) && CGO_ENABLED=0 "$$linter" run $(PACKAGES)

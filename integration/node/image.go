@@ -28,8 +28,8 @@ func tarFile(name string, body []byte) tarEntry {
 	return tarEntry{tar.Header{Name: name, Mode: 0o755, Size: int64(len(body))}, body}
 }
 
-// writeImage writes Image as a Docker archive, and returns its path in the node.
-func (n *Node) writeImage() string {
+// writeImage writes Image under a name as a Docker archive, and returns its path in the node.
+func (n *Node) writeImage(name string) string {
 	n.t.Helper()
 	dir, err := programs.Busybox.Dir()
 	n.Must(err)
@@ -54,7 +54,7 @@ func (n *Node) writeImage() string {
 		tarFile("config.json", fmt.Appendf(nil, `{"architecture": %q, "os": "linux",
 			"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]},
 			"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", %q]}}`, runtime.GOARCH, sha256.Sum256(layer), Forever)),
-		tarFile("manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, Image)),
+		tarFile("manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name)),
 	)))
 	return archive
 }

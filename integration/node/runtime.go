@@ -71,13 +71,19 @@ func (n *Node) StartRuntime() {
 // LoadImage gives Image to the running runtime, unless it has it.
 func (n *Node) LoadImage() {
 	n.t.Helper()
+	n.LoadImageAs(Image)
+}
+
+// LoadImageAs is LoadImage under another name.
+func (n *Node) LoadImageAs(name string) {
+	n.t.Helper()
 	images := n.CRI(n.RuntimeSocket())
 	loaded := func() bool {
-		reply, err := images.ImageStatus(context.Background(), &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: Image}})
+		reply, err := images.ImageStatus(context.Background(), &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: name}})
 		return err == nil && reply.GetImage() != nil
 	}
 	if !loaded() {
-		n.runtime.load(n, n.writeImage())
+		n.runtime.load(n, n.writeImage(name))
 		n.Await("the image to be listed", loaded)
 	}
 }
