@@ -17,7 +17,7 @@ func summary(p *state.Pod) *adminpb.Pod {
 		Phase: string(v.Phase), Reason: v.Reason, Source: string(v.Source),
 		Active: p.Active(), Gone: p.Gone(), Reclaimed: p.Reclaimed(),
 		Held: valid(p.Held()), Left: valid(p.Progress.Left),
-		Refusals:  int32(min(p.Refusals, math.MaxInt32)), //nolint:gosec // bounded
+		Refusals:  int32(min(p.Refusals, math.MaxInt32)),
 		CreatedAt: timestamppb.New(p.Born),
 	}
 	for r := range p.All {

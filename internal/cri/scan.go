@@ -1,6 +1,7 @@
 package cri
 
 import (
+	"slices"
 	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -21,7 +22,7 @@ func (f field) isBytes(n protowire.Number) bool  { return f.num == n && f.typ ==
 func (f field) isVarint(n protowire.Number) bool { return f.num == n && f.typ == protowire.VarintType }
 
 // text shares the message's memory, which nothing writes to once it is received.
-func (f field) text() string { return unsafe.String(unsafe.SliceData(f.bytes), len(f.bytes)) } //nolint:gosec // see above
+func (f field) text() string { return unsafe.String(unsafe.SliceData(f.bytes), len(f.bytes)) }
 
 // walk visits each field of a message, and reports whether it is well formed.
 func walk(msg []byte, visit func(field)) bool {
@@ -97,7 +98,7 @@ func stateOf(kind state.Kind, wire int32) state.State {
 	}
 }
 
-func (f field) int32() int32 { return int32(f.varint) } //nolint:gosec // protobuf truncates so
+func (f field) int32() int32 { return int32(f.varint) } // protobuf truncates so
 
 // Item is what a scan takes from one entry of a list. Its strings share the
 // reply's memory: keeping one keeps the whole reply.
@@ -178,8 +179,10 @@ func glimpse(kind state.Kind, status []byte) Glimpse {
 func ScanStatus(kind state.Kind, reply Raw) (g Glimpse, containers []Glimpse, lists bool) {
 	walk(reply, func(f field) {
 		switch {
-		case f.isBytes(1):
+		case f.isBytes(1) && g.status == nil:
 			g = glimpse(kind, f.bytes)
+		case f.isBytes(1): // a message may come in parts
+			g = glimpse(kind, slices.Concat(g.status, f.bytes))
 		case f.isBytes(3) && kind == state.Sandbox:
 			containers, lists = append(containers, glimpse(state.Container, f.bytes)), true
 		case f.isVarint(4) && kind == state.Sandbox:

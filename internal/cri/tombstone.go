@@ -40,7 +40,7 @@ func AppendItem(reply Raw, t state.Tombstone) Raw {
 		item = appendString(item, 2, t.SandboxID)
 	}
 	item = appendVarint(item, l.itemState, l.ended)
-	item = appendVarint(item, l.itemCreatedAt, uint64(t.CreatedAt)) //nolint:gosec // protobuf encodes int64 so
+	item = appendVarint(item, l.itemCreatedAt, uint64(t.CreatedAt)) // protobuf encodes int64 so
 	return appendBytes(reply, 1, item)
 }
 

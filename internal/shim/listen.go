@@ -12,11 +12,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/peer"
 
 	"github.com/cri-ledger/cri-ledger/internal/cri"
-	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/internal/state"
 )
 
@@ -80,18 +78,18 @@ func removeStale(path string) error {
 // peerCredentials works out who is calling once for each connection.
 type peerCredentials struct {
 	credentials.TransportCredentials
+
+	identify func(*net.UnixConn) state.Caller
 }
 
 type peerInfo struct{ caller state.Caller }
 
 func (peerInfo) AuthType() string { return "peer" }
 
-func newPeerCredentials() peerCredentials { return peerCredentials{insecure.NewCredentials()} }
-
-func (peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	var info peerInfo
 	if unixConn, ok := conn.(*net.UnixConn); ok {
-		info.caller = kubelet.Identify(unixConn)
+		info.caller = c.identify(unixConn)
 	}
 	return conn, info, nil
 }

@@ -197,11 +197,16 @@ func (s *Server) removeCgroup(ctx context.Context, p *state.Pod) (holdings, erro
 	if err != nil {
 		return h, err
 	}
+	// A removal that is cut short may leave a slice that no search finds again.
+	if p.Cgroup == "" && len(paths) == 1 {
+		s.update(p.UID, func(p *state.Pod) { p.Cgroup = paths[0] })
+		s.ledger.Flush()
+	}
 	for _, path := range paths {
-		why := s.whyCgroupStays(p, path, mounted)
-		if why == "" && s.stillInactive(p) != nil {
+		switch why := s.whyCgroupStays(p, path, mounted); {
+		case why == "" && s.stillInactive(p) != nil:
 			err = errors.Join(err, tree.Remove(ctx, path, p.UID))
-		} else if tree.Exists(path) {
+		case tree.Exists(path):
 			h.held = append(h.held, "cgroup "+path+": "+why)
 		}
 	}

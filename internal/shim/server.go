@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/cgroups"
@@ -51,6 +52,7 @@ type Server struct {
 	ledger   *state.Ledger
 	runtime  cri.Runtime
 	listener net.Listener
+	peers    peerCredentials
 	routes   map[string]*route
 	metrics  *metrics
 
@@ -77,6 +79,7 @@ func New(cfg Config) (_ *Server, err error) {
 	}
 	s := &Server{
 		cfg: cfg, log: cfg.Log,
+		peers: peerCredentials{insecure.NewCredentials(), kubelet.Identify},
 		cgroups: sync.OnceValues(func() (*cgroups.Tree, error) {
 			return cgroups.Open(cmp.Or(cfg.CgroupRoot, "/sys/fs/cgroup"))
 		}),
@@ -124,7 +127,7 @@ func (s *Server) Run(ctx context.Context) error {
 		s.survey(p.UID, func(*state.Pod) {})
 	}
 
-	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(newPeerCredentials()))...)
+	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers))...)
 	adminpb.RegisterAdminServer(server, admin.New(s.ledger, s))
 	s.log.Info("serving", zap.Stringer("listen", s.listener.Addr()), zap.String("runtime", s.cfg.RuntimeEndpoint),
 		zap.String("mode", s.mode()), zap.String("version", s.cfg.Version), zap.Int("pods", len(s.ledger.Pods())))

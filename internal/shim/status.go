@@ -93,6 +93,6 @@ func (s *Server) runtimeStatus(c *call) (cri.Raw, error) {
 }
 
 func withInfo(reply cri.Raw, info map[string]string) cri.Raw {
-	value, _ := json.Marshal(info) //nolint:errchkjson // strings always encode
+	value, _ := json.Marshal(info) // strings always encode
 	return cri.AppendInfo(reply, infoKey, value)
 }

@@ -3,6 +3,7 @@ package shim
 import (
 	"context"
 	"regexp"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -72,9 +73,14 @@ func (s *Server) sweep(suspects map[string]bool) (strays map[string]bool) {
 	}
 	dirs := s.openDirs()
 	defer dirs.Close()
+	// A slice's name has underscores for a UID's dashes, so it may be read back as another UID.
+	known := map[string]bool{}
+	for _, p := range s.ledger.Pods() {
+		known[p.UID], known[strings.ReplaceAll(p.UID, "_", "-")] = true, true
+	}
 	strays = map[string]bool{}
 	for uid := range found {
-		if s.ledger.Pod(uid) != nil || local == nil && !apiUID.MatchString(uid) || !s.sight(uid, dirs).Absent() {
+		if known[uid] || local == nil && !apiUID.MatchString(uid) || !s.sight(uid, dirs).Absent() {
 			continue
 		}
 		switch {

@@ -51,7 +51,12 @@ func encodePod(p *Pod) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encode pod %q: %w", p.UID, err)
 	}
-	return append(binary.BigEndian.AppendUint32(nil, crc32.Checksum(text, castagnoli)), text...), nil
+	return sealed(text), nil
+}
+
+// sealed puts the checksum before a record's text.
+func sealed(text []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, crc32.Checksum(text, castagnoli)), text...)
 }
 
 func decodePod(uid string, value []byte) (*Pod, error) {

@@ -1,0 +1,152 @@
+package shim
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+func noGrace(r *rig) { r.cfg.ReclaimGrace = 0 }
+
+// deletable runs a static pod, and returns how the kubelet would end its life.
+func (r *rig) deletable(name string) (sandbox, container string, remove func()) {
+	dir := filepath.Join(r.cfg.KubeletRoot, "pods", name)
+	must(r.t, os.Mkdir(dir, 0o700))
+	sandbox = r.kubelet.run(staticPod(name))
+	return sandbox, r.kubelet.start(sandbox, name, "main"), func() { must(r.t, os.Remove(dir)) }
+}
+
+func (r *rig) awaitHeld(name, part string) {
+	r.t.Helper()
+	await(r.t, name+" to hold "+part, func() bool { return strings.Contains(strings.Join(r.pod(name).GetHeld(), "\n"), part) })
+}
+
+func TestAGonePodIsLeftAloneWhileItRunsAndExpiresOnceReclaimed(t *testing.T) {
+	r := newRig(t, noGrace, func(r *rig) { r.cfg.Retention = 0 })
+	_, container, remove := r.deletable("runs")
+	_, canary, removeCanary := r.deletable("canary")
+	remove()
+	r.runtime.Exit(canary, 0)
+	removeCanary()
+	await(t, "the canary to expire", func() bool { return r.pod("canary") == nil })
+	expect(t, "gone", true, r.pod("runs").GetGone())
+	expect(t, "containers", "runs/main=running", r.direct.sees())
+
+	r.runtime.Exit(container, 0)
+	await(t, "the pod to expire", func() bool { return r.pod("runs") == nil })
+	expect(t, "sandboxes", 0, len(r.direct.sandboxes()))
+}
+
+func TestAStepThatFailsIsRetriedAndHoldsUpNoOtherPod(t *testing.T) {
+	r := newRig(t, noGrace)
+	stuck, container, remove := r.deletable("stuck")
+	r.runtime.SetHook(func(_ context.Context, method, id string) error {
+		if method == "RemovePodSandbox" && id == stuck {
+			return errBusy
+		}
+		return nil
+	})
+	r.runtime.Exit(container, 0)
+	remove()
+	r.awaitHeld("stuck", "containers: sandbox "+stuck[:13]+": "+errBusy.Error())
+
+	_, container, remove = r.deletable("next")
+	r.runtime.Exit(container, 0)
+	remove()
+	await(t, "the next pod", func() bool { return r.pod("next").GetReclaimed() })
+
+	r.runtime.SetHook(nil)
+	await(t, "the retry", func() bool { return r.pod("stuck").GetReclaimed() })
+	expect(t, "warnings", 1, r.logs.FilterMessage("cannot reclaim yet").Len())
+}
+
+func TestNothingIsReclaimedUnlessTheRuntimeConfirms(t *testing.T) {
+	r := newRig(t, noGrace)
+	sandbox, container, remove := r.deletable("pod")
+	r.runtime.Exit(container, 0)
+	r.kubelet.sees()
+	r.failOn("ListContainers", errBusy)
+	r.direct.start(sandbox, "pod", "unseen")
+	remove()
+	r.awaitHeld("pod", "the runtime must confirm")
+	r.runtime.SetHook(nil)
+	r.awaitHeld("pod", "a container runs")
+	expect(t, "containers", "pod/main=0 pod/unseen=running", r.direct.sees())
+}
+
+func TestPodsAreReclaimedInParallelUpToTheBound(t *testing.T) {
+	r := newRig(t, noGrace)
+	var inFlight, most atomic.Int32
+	release := make(chan struct{})
+	r.runtime.SetHook(func(_ context.Context, method, _ string) error {
+		if method == "StopPodSandbox" {
+			most.Store(max(most.Load(), inFlight.Add(1)))
+			<-release
+			inFlight.Add(-1)
+		}
+		return nil
+	})
+	for i := range 2 * reclaimAtOnce {
+		name := fmt.Sprint("pod", i)
+		r.other.run(plainPod(name))
+		_, err := r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: name})
+		must(t, err)
+	}
+	await(t, "a full pool", func() bool { return inFlight.Load() >= reclaimAtOnce })
+	close(release)
+	await(t, "all pods", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 2*reclaimAtOnce })
+	if most.Load() > reclaimAtOnce {
+		t.Errorf("%d pods at once", most.Load())
+	}
+	for _, s := range r.direct.sandboxes() {
+		expect(t, "a terminal pod's sandbox, which stays", runtimeapi.PodSandboxState_SANDBOX_NOTREADY, s.GetState())
+	}
+}
+
+func TestAWrongKubeletRootMakesNoPodGoneAndIsReported(t *testing.T) {
+	for name, root := range map[string]func(*testing.T) string{
+		"missing": func(t *testing.T) string { return t.TempDir() },
+		"another": func(t *testing.T) string { return testConfig(t).KubeletRoot },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, noGrace)
+			r.deletable("pod")
+			r.cfg.KubeletRoot = root(t)
+			r.restart()
+			await(t, "the warning", func() bool { return r.logs.FilterMessageSnippet("--kubelet-root").Len() == 1 })
+			reply, err := r.admin.Status(t.Context(), &adminpb.StatusRequest{})
+			must(t, err)
+			if sources := reply.GetSources(); sources[len(sources)-1].GetSynced() || r.pod("pod").GetGone() {
+				t.Errorf("sources %v, pod %v", sources, r.pod("pod"))
+			}
+		})
+	}
+}
+
+func TestForgetAndSealNeedForceWhileAContainerRuns(t *testing.T) {
+	r := newRig(t)
+	sandbox, _, _ := r.deletable("pod")
+	_, err := r.admin.ForgetPod(t.Context(), &adminpb.ForgetPodRequest{Pod: "ns/pod"})
+	expect(t, "forget", codes.FailedPrecondition, status.Code(err))
+	_, err = r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: "po"})
+	expect(t, "seal", codes.FailedPrecondition, status.Code(err))
+	r.kubelet.start(sandbox, "pod", "second")
+
+	_, err = r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: "pod", Force: true})
+	must(t, err)
+	_, err = r.kubelet.tryCreate(sandbox, "pod", "third")
+	expect(t, "a start after the seal", codes.FailedPrecondition, status.Code(err))
+	_, err = r.admin.ForgetPod(t.Context(), &adminpb.ForgetPodRequest{Pod: "pod", Force: true})
+	must(t, err)
+	r.kubelet.start(sandbox, "pod", "third")
+}
