@@ -44,6 +44,7 @@ var conformance = suite{
 		endpoint := "unix://" + n.Socket()
 		return append([]string{
 			"critest", "-runtime-endpoint", endpoint, "-image-endpoint", endpoint, "-nri-socket", "/run/nri/nri.sock",
+			"-ginkgo.json-report", reportDir + "/" + reportFile,
 		}, prefixed("-ginkgo.", ginkgo)...)
 	},
 }

@@ -37,7 +37,7 @@ var e2e = suite{
 	},
 	phases: []phase{
 		// Most of a spec's time is spent waiting, so many run at once.
-		{name: "parallel", labels: "!Serial && " + notStandalone, procs: 24, focus: []string{`\[NodeConformance\]`}},
+		{name: "parallel", labels: "!Serial && " + notStandalone, procs: 40, focus: []string{`\[NodeConformance\]`}},
 		{name: "serial", labels: "Serial && " + notStandalone, procs: 1, focus: []string{
 			`\] (Containers Lifecycle|Not Change Container Status|Pods status phase|Restart|Unknown Pods)`,
 			`\] (MirrorPod|StaticPod|GarbageCollect|Cgroup reconciliation)`,
@@ -113,15 +113,16 @@ func prepareE2E(n *node.Node, p phase, ginkgo []string) []string {
 	n.WriteFile(node.Bin+"/sudo", "#!/bin/sh\nexec \"$@\"\n")
 	n.Must(os.Chmod(n.Path(node.Bin, "sudo"), 0o755))
 
-	// Ginkgo runs a suite in the folder of its binary.
+	// Ginkgo runs a suite in the folder of its binary, and the suite looks for the kubelet there.
 	const dir = "/var/lib/e2e"
 	n.WriteFile(dir+"/kubeletconfig.yaml", e2eKubeletConfig)
 	n.WriteFile(dir+"/system.yaml", "os: Linux\n")
-	n.Run("ln", "-s", node.Bin+"/e2e_node.test", dir)
-	return slices.Concat([]string{"ginkgo", fmt.Sprint("--procs=", p.procs)}, prefixed("--", ginkgo), []string{
+	n.Run("ln", "-s", node.Bin+"/e2e_node.test", node.Bin+"/kubelet", dir)
+	return slices.Concat([]string{"ginkgo"}, prefixed("--", ginkgo), []string{
+		fmt.Sprint("--procs=", p.procs), "--output-dir", reportDir, "--json-report", reportFile,
 		dir + "/e2e_node.test", "--",
-		"--node-name", node.Name, "--kubelet-flags=--node-ip=" + node.IP, "--k8s-bin-dir", node.Bin,
+		"--node-name", node.Name, "--kubelet-flags=--node-ip=" + node.IP,
 		"--container-runtime-endpoint", "unix://" + n.Socket(), "--container-runtime-pid-file=",
-		"--prepull-images=false", "--system-spec-file", dir + "/system.yaml", "--report-dir", "/var/log",
+		"--prepull-images=false", "--system-spec-file", dir + "/system.yaml", "--report-dir", reportDir,
 	}, p.flags)
 }

@@ -27,13 +27,13 @@ func (r results) of(spec string) state {
 	return skipped
 }
 
-func (r results) passes() (n int) {
-	for _, s := range r {
+func (r results) passes() (specs []string) {
+	for spec, s := range r {
 		if s == passed {
-			n++
+			specs = append(specs, spec)
 		}
 	}
-	return n
+	return specs
 }
 
 // parseReport reads Ginkgo's JSON report. A suite that could not be set up or
@@ -51,6 +51,9 @@ func parseReport(text []byte) (results, error) {
 	}
 	if err := json.Unmarshal(text, &suites); err != nil {
 		return nil, fmt.Errorf("read the report: %w", err)
+	}
+	if len(suites) == 0 {
+		return nil, errors.New("the suite did not start")
 	}
 	r := results{}
 	var faults []error

@@ -28,6 +28,7 @@ func TestParseReport(t *testing.T) {
 func TestIncompleteReportIsAnError(t *testing.T) {
 	for want, report := range map[string]string{
 		"read the report":                "",
+		"did not start":                  "[]",
 		"Suite Timeout Elapsed":          `[{"SpecialSuiteFailureReasons": ["Suite Timeout Elapsed"]}]`,
 		"BeforeSuite failed: no kubelet": `[{"SpecReports": [{"LeafNodeType": "BeforeSuite", "State": "failed", "Failure": {"Message": "no kubelet"}}]}]`,
 	} {

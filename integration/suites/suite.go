@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +19,9 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
+
+// A suite leaves its JSON report here in the node.
+const reportDir, reportFile = "/var/log", "report.json"
 
 // A suite is one of upstream's Ginkgo suites.
 type suite struct {
@@ -67,13 +69,18 @@ func (p phase) narrow(focus ...string) phase {
 	return p
 }
 
-// compare runs the suite both ways, or just the specs that match focus.
+// compare runs the suite both ways, or just the specs that match focus. $PHASES
+// names the phases to run, if not all, and $QUICK asks for quick rounds.
 func (s suite) compare(focus string) error {
 	if runtime := cmp.Or(os.Getenv("RUNTIME"), "containerd"); runtime != "containerd" {
 		return fmt.Errorf("RUNTIME=%s: the stand-in images are served to containerd only", runtime)
 	}
+	only := slices.Collect(strings.FieldsSeq(os.Getenv("PHASES")))
 	if focus != "" {
-		s.long, s.minimum = nil, 1
+		s.long = nil
+	}
+	if focus != "" || only != nil {
+		s.minimum = 1
 	}
 	// Builds come first, so that no node waits for one.
 	var err error
@@ -88,6 +95,9 @@ func (s suite) compare(focus string) error {
 	start := time.Now()
 	c := comparison{newRound(), newRound()}
 	for _, p := range s.phases {
+		if only != nil && !slices.Contains(only, p.name) {
+			continue
+		}
 		if focus != "" {
 			p = p.narrow(focus)
 		}
@@ -100,41 +110,58 @@ func (s suite) compare(focus string) error {
 
 func (s suite) output() string { return filepath.Join("bin", "suites", s.name) }
 
-// comparePhase runs a phase both ways, then the specs that differ, and adds the results to c.
+// comparePhase runs a phase both ways, then its suspects, and adds the results to c.
 func (s suite) comparePhase(p phase, c comparison) error {
-	first, err := s.runRound(p)
-	c.first.add(first)
-	var differing []string
-	for _, spec := range first.differing() {
-		differing = append(differing, regexp.QuoteMeta(spec)+"$")
+	runFirst := s.runRound
+	if os.Getenv("QUICK") != "" {
+		runFirst = s.runQuickRound
 	}
-	if err != nil || differing == nil {
+	first, err := runFirst(p)
+	c.first.add(first)
+	suspects := first.suspects()
+	if err != nil || len(suspects) == 0 {
 		return err
 	}
 	p.name += "-again"
-	second, err := s.runRound(p.narrow(differing...))
+	second, err := s.runRound(p.narrow(exactly(suspects)...))
 	c.second.add(second)
 	return err
 }
 
 func (s suite) runRound(p phase) (round, error) {
-	r := newRound()
 	direct, err := s.runPhase(p, false)
-	maps.Copy(r.direct, direct)
 	if len(direct) == 0 {
-		return r, err
+		return newRound(), err
 	}
 	proxied, proxiedErr := s.runPhase(p, true)
-	maps.Copy(r.proxied, proxied)
-	return r, errors.Join(err, proxiedErr)
+	return round{direct, proxied}, errors.Join(err, proxiedErr)
+}
+
+// runQuickRound finds the same suspects in half the time: a spec that passes
+// through the proxy is not run directly.
+func (s suite) runQuickRound(p phase) (round, error) {
+	proxied, err := s.runPhase(p, true)
+	if err != nil {
+		return round{proxied: proxied}, err
+	}
+	s.skips = slices.Concat(s.skips, exactly(proxied.passes()))
+	direct, err := s.runPhase(p, false)
+	return round{direct, proxied}, err
+}
+
+// exactly returns a pattern for each spec. Ginkgo puts the suite's title before a name.
+func exactly(specs []string) (patterns []string) {
+	for _, spec := range specs {
+		patterns = append(patterns, regexp.QuoteMeta(spec)+"$")
+	}
+	return patterns
 }
 
 func (s suite) runPhase(p phase, protected bool) (r results, err error) {
-	const report = "/var/log/report.json"
 	config := node.Config{Protected: protected, Systemd: s.systemd}
 	title := p.name + "-" + config.Kind()
 	kept := filepath.Join(s.output(), title)
-	ginkgo := []string{"no-color=true", "silence-skips=true", "timeout=2h", "json-report=" + report, "label-filter=" + p.labels}
+	ginkgo := []string{"no-color=true", "silence-skips=true", "timeout=2h", "label-filter=" + p.labels}
 	for _, pattern := range p.focus {
 		ginkgo = append(ginkgo, "focus="+pattern)
 	}
@@ -162,14 +189,14 @@ func (s suite) runPhase(p phase, protected bool) (r results, err error) {
 		n.Must(n.Spawn(cmd))
 		_ = cmd.Wait() // fails if any spec does, and the report says which
 
-		text := []byte(n.ReadFile(report))
+		text := []byte(n.ReadFile(reportDir + "/" + reportFile))
 		n.Must(os.WriteFile(kept+".json", text, 0o644))
 		if protected {
 			n.Must(os.WriteFile(kept+".proxy.log", []byte(n.Log(node.Proxy)), 0o644))
 		}
 		r, err = parseReport(text)
 		n.Must(err)
-		log.Printf("%s: %d of %d passed in %s", title, r.passes(), len(r), time.Since(start).Round(time.Second))
+		log.Printf("%s: %d of %d passed in %s", title, len(r.passes()), len(r), time.Since(start).Round(time.Second))
 		if protected && !n.Running(node.Proxy) {
 			t.Fatalf("the proxy has ended")
 		}

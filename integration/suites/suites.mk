@@ -1,6 +1,7 @@
 SUITES = CGO_ENABLED=0 go run ./integration/suites
-# A pattern for the names of specs. It reaches the recipe through the environment, so any quoting survives.
-export FOCUS
+# FOCUS is a pattern for the names of specs, and PHASES picks from e2e's parallel, serial and standalone.
+# QUICK=1 runs the proxy's side first, and directly only what did not pass there.
+export FOCUS PHASES QUICK
 # The matrix's cells, such as CELLS='1.37+1.6 1.37+crio'.
 CELLS ?=
 
