@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -52,7 +53,12 @@ func TestNodeLeavesNothingBehind(t *testing.T) {
 			must(t, err)
 			stdout, err := driver.StdoutPipe()
 			must(t, err)
-			must(t, driver.Start())
+			// A background job ignores SIGINT and hands that down, unless it has a handler.
+			interrupts := make(chan os.Signal, 1)
+			signal.Notify(interrupts, syscall.SIGINT)
+			err = driver.Start()
+			signal.Stop(interrupts)
+			must(t, err)
 			var pid int
 			_, err = fmt.Fscanln(stdout, &pid)
 			must(t, err)
@@ -63,8 +69,8 @@ func TestNodeLeavesNothingBehind(t *testing.T) {
 				t.Fatalf("the running node has only these traces: %v", traces)
 			}
 
-			if signal, ok := signals[ending]; ok {
-				must(t, syscall.Kill(-driver.Process.Pid, signal))
+			if fatal, ok := signals[ending]; ok {
+				must(t, syscall.Kill(-driver.Process.Pid, fatal))
 			} else {
 				_, err = fmt.Fprintln(stdin)
 				must(t, err)

@@ -58,7 +58,8 @@ type fate struct {
 type fates map[string]fate
 
 // contrast plays a story on a protected node, where it must end as wanted, and
-// on a stock one, where each container but the spared ones must fare otherwise.
+// on a stock one, where each container but the spared ones must run too often or
+// end with a false exit code.
 func contrast(t *testing.T, want fates, spared []string, story func(*testing.T, *node.Node) fates) {
 	t.Run("protected", func(t *testing.T) {
 		if diff := cmp.Diff(want, story(t, node.Start(t, protected))); diff != "" {
@@ -69,7 +70,8 @@ func contrast(t *testing.T, want fates, spared []string, story func(*testing.T, 
 		got := story(t, node.Start(t, node.Config{}))
 		t.Logf("a stock node: %+v", got)
 		for name, fate := range want {
-			if harmed, wantHarmed := got[name] != fate, !slices.Contains(spared, name); harmed != wantHarmed {
+			harmed := got[name].Runs > fate.Runs || got[name].Phase == failed && got[name].ExitCode != fate.ExitCode
+			if wantHarmed := !slices.Contains(spared, name); harmed != wantHarmed {
 				t.Errorf("%s: harmed is %t on a stock node, want %t: %+v", name, harmed, wantHarmed, got[name])
 			}
 		}

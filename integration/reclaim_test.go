@@ -76,10 +76,9 @@ func TestPodsAreReclaimedWhileTheKubeletIsDown(t *testing.T) {
 	t.Run("a force-deleted pod is left alone until it exits", func(t *testing.T) {
 		n := n.With(t)
 		expect(t, "held while it runs", n.HoldingsOf("deleted", uids["deleted"]), heldByDeleted)
-		_, err := n.Try(n.LedgerCommand("wait", "deleted", "--timeout", "0")...)
-		if err == nil || !strings.Contains(err.Error(), "a container runs") {
-			t.Errorf("wait says %v, want that a container runs", err)
-		}
+		held, err := n.Try(n.LedgerCommand("wait", "deleted", "--timeout", "0")...)
+		expect(t, "wait fails", err != nil, true)
+		expectIn(t, "the output of wait", held, "a container runs")
 		n.Open("deleted")
 		awaitReclaimed(n, "deleted")
 		expect(t, "held", heldBy(n, "deleted", uids["deleted"]), kindsHeld{})
@@ -203,7 +202,7 @@ func TestActivePodsLoseNothingWithNoGrace(t *testing.T) {
 
 	// With the kubelet down, nothing would put back what the proxy took.
 	n.Kill(node.Kubelet)
-	n.ForceDelete(mirrorOf("static"))
+	n.Run("kubectl", "delete", "pod", mirrorOf("static"), "--force", "--ignore-not-found")
 	n.Direct().StopSandboxes("between", "static")
 	n.Direct().Prune("between")
 	n.Await("the sweep", func() bool { return n.Cgroups(stray) == nil })

@@ -177,6 +177,29 @@ func TestStaticPodsThatTheKubeletFailedStartAgain(t *testing.T) {
 	n.AwaitRuns(2, "rejected")
 }
 
+// logind announces a reboot, for which the kubelet kills its pods and marks them Failed.
+func TestStaticPodsStartAgainAfterAGracefulShutdown(t *testing.T) {
+	n := node.Start(t, node.Config{Protected: !*stock, Systemd: true})
+	n.WriteFile(node.Units+"/reboot.target", "[Unit]\nDescription=a reboot that does nothing\n")
+	n.WriteFile(node.Units+"/logind.service", "[Service]\nBusName=org.freedesktop.login1\nExecStart=/lib/systemd/systemd-logind\n")
+	n.Run("systemctl", "start", "logind.service")
+	n.WriteFile("/run/kubelet.d/shutdown.conf", `{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration,
+  shutdownGracePeriod: 5s, shutdownGracePeriodCriticalPods: 2s}`)
+	n.StartRuntime()
+	n.StartProxy("--reclaim-grace", "0s")
+	n.StartKubelet("--config-dir", "/run/kubelet.d")
+	n.AddStatic(node.NewPod("server", always, "trap 'exit 143' TERM; sleep 1000 & wait"))
+	n.AwaitPhase(running, "server")
+
+	n.Run("busctl", "call", "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager", "Reboot", "b", "false")
+	n.AwaitPhase(failed, "server")
+	awaitSandboxesStopped(n, "server")
+	n.Reboot()
+	n.Up()
+	n.AwaitRuns(2, "server")
+	expectNoRefusal(t, n)
+}
+
 // largePod asks for so much memory that the node has room for only one.
 func largePod(n *node.Node, name, class string, priority int32) *corev1.Pod {
 	var system unix.Sysinfo_t

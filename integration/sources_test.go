@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -31,8 +32,8 @@ func listed(n *node.Node, name string) string {
 func TestPhasesAreKnownWithoutTheKubelet(t *testing.T) {
 	n := node.Start(t, protected)
 	n.UpInCluster()
-	expectIn(t, "the proxy's user", n.Run("kubectl", "--kubeconfig", node.KubeletKubeconfig, "auth", "whoami"), "system:node:"+node.Name)
-	expect(t, "it may list every pod", n.Succeeds("kubectl", "--kubeconfig", node.KubeletKubeconfig, "get", "pods"), false)
+	_, err := n.Try("kubectl", "--kubeconfig", node.KubeletKubeconfig, "get", "pods")
+	expectIn(t, "a list of every pod with those credentials", fmt.Sprint(err), "Forbidden", "system:node:"+node.Name)
 	n.Create(node.NewPod("good", onFailure, node.Gate("end")), node.NewPod("bad", never, node.Gate("end")+"; exit 3"),
 		node.NewPod("server", always, node.Gate("end")))
 	n.AwaitPhase(running, "good", "bad", "server")

@@ -58,7 +58,8 @@ func (n *Node) StartEtcd() {
 	n.t.Helper()
 	n.Install(programs.Etcd)
 	n.StartDaemon(Etcd, n.serves("http://127.0.0.1:2379/health"),
-		"etcd", "--data-dir", "/var/lib/etcd", "--unsafe-no-fsync", "--heartbeat-interval", "20", "--election-timeout", "100")
+		"etcd", "--data-dir", "/var/lib/etcd", "--unsafe-no-fsync", "--logger", "zap", "--log-level", "warn",
+		"--heartbeat-interval", "20", "--election-timeout", "100")
 }
 
 // APIServerCommand sets the API server up and returns its command. The kubelet

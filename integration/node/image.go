@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -13,7 +14,8 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
 
-// Image is busybox, running Forever by default. It is the pause image too.
+// Image is busybox, or where that cannot be had a few of the host's programs.
+// It runs Forever by default, and is the pause image too.
 const Image = "registry.test/busybox:1"
 
 // Forever is a script that runs until SIGTERM, and then succeeds.
@@ -24,6 +26,13 @@ type tarEntry struct {
 	body []byte
 }
 
+func (n *Node) tarCopy(name, from string) tarEntry {
+	n.t.Helper()
+	body, err := os.ReadFile(from)
+	n.Must(err)
+	return tarFile(name, body)
+}
+
 func tarFile(name string, body []byte) tarEntry {
 	return tarEntry{tar.Header{Name: name, Mode: 0o755, Size: int64(len(body))}, body}
 }
@@ -31,22 +40,10 @@ func tarFile(name string, body []byte) tarEntry {
 // writeImage writes Image under a name as a Docker archive, and returns its path in the node.
 func (n *Node) writeImage(name string) string {
 	n.t.Helper()
-	dir, err := programs.Busybox.Dir()
-	n.Must(err)
-	busybox := filepath.Join(dir, "busybox")
-	binary, err := os.ReadFile(busybox)
-	n.Must(err)
-	entries := []tarEntry{
+	layer := n.tar(append([]tarEntry{
 		{Header: tar.Header{Name: "bin/", Mode: 0o755}},
 		{Header: tar.Header{Name: "tmp/", Mode: 0o1777}},
-		tarFile("bin/busybox", binary),
-	}
-	for applet := range strings.FieldsSeq(n.Run(busybox, "--list")) {
-		if applet != "busybox" {
-			entries = append(entries, tarEntry{Header: tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox"}})
-		}
-	}
-	layer := n.tar(entries...)
+	}, n.imagePrograms()...)...)
 
 	const archive = "/var/lib/tmp/image.tar"
 	n.WriteFile(archive, string(n.tar(
@@ -57,6 +54,41 @@ func (n *Node) writeImage(name string) string {
 		tarFile("manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name)),
 	)))
 	return archive
+}
+
+func (n *Node) imagePrograms() []tarEntry {
+	n.t.Helper()
+	dir, err := programs.Busybox.Dir()
+	if err != nil {
+		n.t.Logf("the image gets the host's own programs: %v", err)
+		return n.borrow("sh", "cat", "chroot", "hostname", "ln", "sleep", "tee", "touch", "wc")
+	}
+	busybox := filepath.Join(dir, "busybox")
+	entries := []tarEntry{n.tarCopy("bin/busybox", busybox)}
+	for applet := range strings.FieldsSeq(n.Run(busybox, "--list")) {
+		if applet != "busybox" {
+			entries = append(entries, tarEntry{Header: tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox"}})
+		}
+	}
+	return entries
+}
+
+// borrow returns programs of the host, with their libraries.
+func (n *Node) borrow(names ...string) (entries []tarEntry) {
+	n.t.Helper()
+	libraries := map[string]bool{}
+	for _, name := range names {
+		path, err := exec.LookPath(name)
+		n.Must(err)
+		entries = append(entries, n.tarCopy("bin/"+name, path))
+		for word := range strings.FieldsSeq(n.Run("ldd", path)) {
+			if filepath.IsAbs(word) && !libraries[word] {
+				libraries[word] = true
+				entries = append(entries, n.tarCopy(word[1:], word))
+			}
+		}
+	}
+	return entries
 }
 
 func (n *Node) tar(entries ...tarEntry) []byte {

@@ -126,7 +126,7 @@ func Start(t T, config Config) *Node {
 // fetchPrograms gets what every node needs, before others have to wait for this one.
 func (n *Node) fetchPrograms() {
 	n.t.Helper()
-	for _, tool := range append(n.runtime.tools(), programs.Runc, programs.CNI, programs.Busybox) {
+	for _, tool := range append(n.runtime.tools(), programs.Runc, programs.CNI) {
 		_, err := tool.Dir()
 		n.Must(err)
 	}
