@@ -57,10 +57,20 @@ func (p *Pod) WouldShow(r *Record, to Caller) bool {
 	if !r.evidence || r.Status == nil || p.over() {
 		return false
 	}
-	if r.Hidden && (to == Other || to == r.HiddenFrom || p.Gone() || p.APIPhase.Terminal()) {
+	if r.Hidden && (to == Other || to == r.HiddenFrom || p.Gone() || p.APIPhase.Terminal() || p.inferred(r)) {
 		return false
 	}
 	return !p.onlyInitRan()
+}
+
+// inferred reports whether r is an init container whose success the kubelet
+// works out by itself, from a main container that followed. Kubelets that have
+// the Pods API do, and node conformance demands that they be left to.
+func (p *Pod) inferred(r *Record) bool {
+	return p.InPodsAPI && p.Spec != nil && slices.Contains(p.Spec.Init, r.Name) && r.State == Exited && r.ExitCode == 0 &&
+		p.Has(func(o *Record) bool {
+			return isRun(o) && o.SandboxID == r.SandboxID && slices.Contains(p.Spec.Main, o.Name)
+		})
 }
 
 // anyKubelet stands for a kubelet process that has removed nothing.

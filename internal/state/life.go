@@ -62,6 +62,7 @@ func (p *Pod) Survey(s Sight) {
 	}
 	if s.Local != nil {
 		p.takeListing(s.Local)
+		p.InPodsAPI = true
 	}
 
 	// The Pods API goes on listing a pod for a while after the kubelet has
@@ -131,7 +132,7 @@ func (p *Pod) newLife(why string) {
 		p.note(EventNewLife, why)
 	}
 	p.retire(func(*Record) bool { return true })
-	p.Born, p.Spec, p.Seen, p.SeenBy = p.now, nil, "", Other
+	p.Born, p.Spec, p.InPodsAPI, p.Seen, p.SeenBy = p.now, nil, false, "", Other
 }
 
 // retire makes the chosen records those of an earlier life, and lifts whatever

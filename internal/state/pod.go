@@ -44,6 +44,8 @@ type Pod struct {
 	Spec      *Spec  `json:"spec,omitempty"`
 	APIPhase  Phase  `json:"apiPhase,omitempty"`
 	APIReason string `json:"apiReason,omitempty"`
+	// InPodsAPI means that the kubelet's own Pods API has listed the pod.
+	InPodsAPI bool `json:"inPodsAPI,omitempty"`
 
 	Sealed    bool `json:"sealed,omitempty"`
 	Forgotten bool `json:"forgotten,omitempty"`

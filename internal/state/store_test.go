@@ -87,7 +87,7 @@ func fixturePod() *Pod {
 		}},
 		Seen: "seen", SeenBy: "kubelet", Dir: Dir{Pods: FileID{6, 7}, Pod: FileID{8, 9}}, ListedIn: "node",
 		Spec:     &Spec{Policy: Never, Init: []string{"init"}, Sidecars: []string{"side"}, Main: []string{"main"}, OwnRules: true},
-		APIPhase: Failed, APIReason: "Evicted", Sealed: true, Forgotten: true,
+		APIPhase: Failed, APIReason: "Evicted", InPodsAPI: true, Sealed: true, Forgotten: true,
 		Refusals: 10, Valves: []Valve{{Container: "main", Placed: true, Shown: true, Asks: 1}}, Overruled: true,
 		GoneAt: epoch, Vanished: true, Progress: Progress{Since: epoch, Next: RemoveCgroup, Held: []string{"held"}, Left: []string{"left"}},
 		History: []Event{{Time: epoch, Kind: EventLost, Detail: "detail"}},
