@@ -125,7 +125,6 @@ func baseLayer() ([]byte, error) {
 	l.add(tar.Header{Name: "tmp/", Mode: 0o1777}, nil)
 	l.copy(l.find("busybox"), "bin/busybox", 0o755)
 	for applet := range strings.FieldsSeq(string(applets)) {
-		// These are hard links, as a spec masks one applet and runs the others.
 		if applet != "busybox" {
 			l.add(tar.Header{Name: "bin/" + applet, Mode: 0o755, Typeflag: tar.TypeLink, Linkname: "bin/busybox"}, nil)
 		}
