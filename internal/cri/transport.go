@@ -31,6 +31,8 @@ const (
 	// A stream's window is also the most that a stalled reader pins here.
 	streamWindow = 1 << 20
 	connWindow   = 16 << 20
+	// ioBuffer lets a full node's list pass in one system call.
+	ioBuffer = 256 << 10
 )
 
 // SocketPath returns the absolute path in unix://PATH, or in a bare path.
@@ -70,6 +72,8 @@ func Dial(path string) (*grpc.ClientConn, error) {
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, MaxDelay: 200 * time.Millisecond},
 			MinConnectTimeout: 20 * time.Second,
 		}),
+		grpc.WithReadBufferSize(ioBuffer),
+		grpc.WithWriteBufferSize(ioBuffer),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableRetry(),
 		grpc.WithDisableServiceConfig(),
@@ -89,6 +93,8 @@ func ServerOptions(handle func(grpc.ServerStream) error) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error { return handle(stream) }),
 		grpc.ForceServerCodecV2(codec{}),
+		grpc.ReadBufferSize(ioBuffer),
+		grpc.WriteBufferSize(ioBuffer),
 		grpc.MaxRecvMsgSize(MaxMessage),
 		grpc.MaxSendMsgSize(MaxMessage),
 		grpc.StaticStreamWindowSize(streamWindow),
@@ -104,7 +110,9 @@ type Raw []byte
 // codec passes Raw through, and leaves the rest to protobuf.
 type codec struct{}
 
-func (codec) Name() string { return protocodec.Name }
+// Name is empty so that calls go out as plain application/grpc. CRI-O shares
+// its socket with an HTTP server, and takes nothing else for gRPC.
+func (codec) Name() string { return "" }
 
 func (codec) Marshal(v any) (mem.BufferSlice, error) {
 	if raw, ok := v.(*Raw); ok {

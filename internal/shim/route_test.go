@@ -37,6 +37,9 @@ func echo(cancelled chan<- struct{}) func(*rig) {
 	handle := func(stream grpc.ServerStream) error {
 		ctx := stream.Context()
 		md, _ := metadata.FromIncomingContext(ctx)
+		if got := md.Get("content-type"); !slices.Equal(got, []string{"application/grpc"}) {
+			return status.Errorf(codes.Internal, "CRI-O would hang up on the content type %q", got)
+		}
 		if len(md.Get("act")) == 0 {
 			return status.Error(codes.Unimplemented, "one of the proxy's own calls")
 		}
