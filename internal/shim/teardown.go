@@ -52,9 +52,9 @@ func (s *Server) teardownCall(c *call, do teardown) (reply cri.Raw, err error) {
 	return reply, err
 }
 
-func (s *Server) stop(ctx context.Context, p *state.Pod, r *state.Record, _ state.Caller, forward func() error) error {
+func (s *Server) stop(ctx context.Context, p *state.Pod, r *state.Record, by state.Caller, forward func() error) error {
 	var writeAhead bool
-	if p = s.update(p.UID, func(p *state.Pod) { writeAhead = p.Stop(r.ID) }); p == nil {
+	if p = s.update(p.UID, func(p *state.Pod) { writeAhead = p.Stop(r.ID, by) }); p == nil {
 		return forward()
 	}
 	defer s.update(p.UID, func(p *state.Pod) { p.Done(r.ID) })

@@ -129,12 +129,15 @@ func (p *Pod) Lose(id string) {
 // Stop takes in that a container or a sandbox is about to be stopped. If it
 // reports true, the ledger must be on disk before the call is forwarded, or a
 // crash could pass the exit off as the container's own. Done must follow.
-func (p *Pod) Stop(id string) (writeAhead bool) {
+func (p *Pod) Stop(id string, by Caller) (writeAhead bool) {
 	for r := range p.All {
 		if r.ID == id {
 			r.calls++
 		}
-		if r.Under(id) && r.Runs() && !r.Stopped {
+		// The kubelet stops only a container that it saw running. If that has
+		// exited already, the preStop hook, which comes first, may have ended it.
+		hooked := r.ID == id && r.started() && by != Other
+		if (hooked || r.Under(id) && r.Runs()) && !r.Stopped {
 			r.Stopped, writeAhead = true, true
 		}
 	}

@@ -108,7 +108,7 @@ func (w *world) sync() {
 func (w *world) kill(v view) {
 	for _, r := range v.all {
 		if r.Kind == Sandbox {
-			w.stop(r.ID, 137)
+			w.stop(w.kubelet(), r.ID, 137)
 		}
 	}
 }

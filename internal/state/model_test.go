@@ -40,7 +40,8 @@ var events = []event{
 	{"the first running container exits 0", 4, func(w *world) { w.end(0) }},
 	{"the first running container exits 1", 2, func(w *world) { w.end(1) }},
 	{"the proxy relists", 2, func(w *world) { w.relist() }},
-	{"the kubelet stops a container to restart it", 1, (*world).bounce},
+	{"the kubelet stops a container to restart it", 1, func(w *world) { w.bounce(false) }},
+	{"a preStop hook ends a container that is to be restarted", 1, func(w *world) { w.bounce(true) }},
 	{"the pause process dies", 1, func(w *world) {
 		for i := range w.runtime {
 			if w.runtime[i].Kind == Sandbox {
@@ -102,9 +103,13 @@ func (w *world) end(code int32) {
 }
 
 // bounce is what follows a changed image or a failed liveness probe. The container exits cleanly.
-func (w *world) bounce() {
+func (w *world) bounce(hook bool) {
 	if r := w.running(); r != nil && w.has(r.SandboxID).State == Live && slices.Contains(w.spec.Main, r.Name) {
-		w.stop(r.ID, 0)
+		if hook {
+			w.exit(r.ID, 0)
+			w.relist()
+		}
+		w.stop(w.kubelet(), r.ID, 0)
 		w.relist()
 		w.launch(r.SandboxID, r.Name)
 		w.succeeded[r.Name] = w.succeeded[r.Name] || w.running() == nil

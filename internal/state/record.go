@@ -47,7 +47,7 @@ type Record struct {
 	// stays until the runtime has told how that start came out.
 	Intent   bool `json:"intent,omitempty"`
 	Starting bool `json:"starting,omitempty"`
-	// Stopped means that a stop was asked for before the exit was known.
+	// Stopped means that the exit, if there is one, followed from a stop call.
 	Stopped bool `json:"stopped,omitempty"`
 
 	// Lost means that the runtime no longer has the record, since LostAt.

@@ -136,9 +136,9 @@ func (p *player) call(by Caller, verb string, args []string) string {
 	case "start": // SANDBOX NAME
 		id, refusal = p.start(by, args[0], args[1])
 	case "stop": // ID EXIT-CODE
-		p.stop(args[0], int32(p.number(args[1])))
+		p.stop(by, args[0], int32(p.number(args[1])))
 	case "begin-stop":
-		p.update(func(pod *Pod) { pod.Stop(args[0]) })
+		p.update(func(pod *Pod) { pod.Stop(args[0], by) })
 	case "remove":
 		p.remove(by, args[0])
 	case "fail-to-remove":

@@ -156,8 +156,8 @@ func (s *sim) start(by Caller, sandbox, name string) (id string, refusal *Refusa
 	return id, nil
 }
 
-func (s *sim) stop(id string, code int32) {
-	s.update(func(p *Pod) { p.Stop(id) })
+func (s *sim) stop(by Caller, id string, code int32) {
+	s.update(func(p *Pod) { p.Stop(id, by) })
 	s.exit(id, code)
 	s.update(func(p *Pod) { p.Done(id) })
 }
