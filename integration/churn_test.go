@@ -5,7 +5,9 @@ package integration
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -43,7 +45,7 @@ var churnKinds = []churnKind{
 }
 
 func TestChurnLeavesNothingBehind(t *testing.T) {
-	const pods, atOnce = 200, 10
+	const pods, atOnce = 200, 25
 	if *seed == 0 {
 		*seed = rand.Uint64()
 	}
@@ -66,32 +68,43 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 	awaitEmptyLedger()
 	before := n.Holdings()
 
-	kinds, live, kills := map[string]churnKind{}, map[string]time.Time{}, 0
+	kills := 0
+	pause := func(most time.Duration) { time.Sleep(time.Duration(random.Int64N(int64(most)))) }
+	outage := func(meanwhile func()) {
+		victim := []string{node.Kubelet, node.Proxy}[random.IntN(2)]
+		n.Kill(victim)
+		kills++
+		meanwhile()
+		pause(2 * time.Second)
+		n.Resume(victim)
+	}
+	// Each round has one outage while pods start, and one while they are deleted.
+	kinds, live := map[string]churnKind{}, map[string]bool{}
 	for len(kinds) < pods || len(live) > 0 {
 		for len(kinds) < pods && len(live) < atOnce {
 			name := fmt.Sprint("pod", len(kinds))
-			kinds[name], live[name] = churnKinds[random.IntN(len(churnKinds))], time.Now()
+			kinds[name], live[name] = churnKinds[random.IntN(len(churnKinds))], true
 			kinds[name].start(n, name)
 		}
-		time.Sleep(time.Duration(random.IntN(6000)) * time.Millisecond)
-		// The kubelet stays down while pods end. It cannot start without the proxy.
-		victim := []string{node.Kubelet, node.Proxy}[random.IntN(2)]
+		pause(6 * time.Second)
+		outage(func() {})
+
+		// Pods in the kubelet's backoff stay for the next round.
 		var ripe []string
-		for name, since := range live {
-			if kinds[name].ripe(n, name) {
-				ripe = append(ripe, name)
-			} else if time.Since(since) > 5*time.Minute {
-				t.Fatalf("%s is stuck: %s\n%v", name, &n.Pod(name).Status, n.LedgerPod(name))
+		enough := func() bool {
+			ripe = slices.DeleteFunc(slices.Collect(maps.Keys(live)), func(name string) bool { return !kinds[name].ripe(n, name) })
+			return 3*len(ripe) >= 2*len(live)
+		}
+		if !node.Within(5*time.Minute, enough) {
+			t.Fatalf("pods are stuck:\n%s\n%s", n.Run("kubectl", "get", "pods"), n.Run(n.LedgerCommand("pods")...))
+		}
+		outage(func() {
+			for _, name := range ripe {
+				kinds[name].end(n, name)
+				delete(live, name)
 			}
-		}
-		n.Kill(victim)
-		kills++
-		for _, name := range ripe {
-			kinds[name].end(n, name)
-			delete(live, name)
-		}
-		time.Sleep(time.Duration(random.IntN(2000)) * time.Millisecond)
-		n.Resume(victim)
+		})
+		t.Logf("%d pods have come and gone", len(kinds)-len(live))
 	}
 	t.Logf("%d pods, %d kills", pods, kills)
 

@@ -183,8 +183,11 @@ func TestStaticPodsStartAgainAfterAGracefulShutdown(t *testing.T) {
 	n.WriteFile(node.Units+"/reboot.target", "[Unit]\nDescription=a reboot that does nothing\n")
 	n.WriteFile(node.Units+"/logind.service", "[Service]\nBusName=org.freedesktop.login1\nExecStart=/lib/systemd/systemd-logind\n")
 	n.Run("systemctl", "start", "logind.service")
-	n.WriteFile("/run/kubelet.d/shutdown.conf", `{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration,
-  shutdownGracePeriod: 5s, shutdownGracePeriodCriticalPods: 2s}`)
+	n.WriteFile("/run/kubelet.d/shutdown.conf", `apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+shutdownGracePeriod: 5s
+shutdownGracePeriodCriticalPods: 2s
+`)
 	n.StartRuntime()
 	n.StartProxy("--reclaim-grace", "0s")
 	n.StartKubelet("--config-dir", "/run/kubelet.d")

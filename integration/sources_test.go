@@ -32,7 +32,7 @@ func listed(n *node.Node, name string) string {
 func TestPhasesAreKnownWithoutTheKubelet(t *testing.T) {
 	n := node.Start(t, protected)
 	n.UpInCluster()
-	_, err := n.Try("kubectl", "--kubeconfig", node.KubeletKubeconfig, "get", "pods")
+	_, err := n.Try("kubectl", "--kubeconfig", node.KubeletKubeconfig, "get", "--raw", "/api/v1/pods")
 	expectIn(t, "a list of every pod with those credentials", fmt.Sprint(err), "Forbidden", "system:node:"+node.Name)
 	n.Create(node.NewPod("good", onFailure, node.Gate("end")), node.NewPod("bad", never, node.Gate("end")+"; exit 3"),
 		node.NewPod("server", always, node.Gate("end")))
