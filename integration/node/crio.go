@@ -27,7 +27,7 @@ var (
 )
 
 const (
-	crioPolicy  = "/etc/crio/test-policy.json"
+	crioPolicy  = "/etc/containers/policy.json"
 	crioRoot    = "/var/lib/containers/storage"
 	crioRunRoot = "/run/containers/storage"
 )
@@ -48,7 +48,6 @@ monitor_cgroup = "pod"
 [crio.image]
 pause_image = %q
 pause_command = ""
-signature_policy = %q
 [crio.network]
 network_dir = %q
 plugin_dirs = [%q]
@@ -80,7 +79,7 @@ func (crio) configure(n *Node) []string {
 	plugins, err := programs.CNI.Dir()
 	n.Must(err)
 	n.WriteFile(crioPolicy, `{"default": [{"type": "insecureAcceptAnything"}]}`)
-	n.WriteFile(config, fmt.Sprintf(crioConfig, crioRoot, crioRunRoot, manager, Image, crioPolicy, filepath.Dir(CNIConfig), plugins))
+	n.WriteFile(config, fmt.Sprintf(crioConfig, crioRoot, crioRunRoot, manager, Image, filepath.Dir(CNIConfig), plugins))
 	return []string{Bin + "/crio", "--config", config, "--config-dir", ""}
 }
 
