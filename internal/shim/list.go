@@ -28,6 +28,8 @@ type listing struct {
 	// before is the ledger as it was when the call began. Only its records can be missing.
 	before []*state.Pod
 	listed map[string]struct{}
+	// agreed is a reply that had no news. Its ids go into listed only if a tombstone needs them.
+	agreed cri.Raw
 	// missing holds records that the list lacks, whatever their status said.
 	missing map[string]struct{}
 	err     error // of any question that the list raised
@@ -35,13 +37,23 @@ type listing struct {
 
 // beginListing must come before the runtime is called.
 func (s *Server) beginListing(kind state.Kind, filter cri.Filter, before []*state.Pod) *listing {
-	l := &listing{Server: s, kind: kind, filter: filter, before: before}
-	if filter.None() {
-		l.listed = make(map[string]struct{}, 2*len(before))
-	} else {
-		l.listed = map[string]struct{}{}
+	return &listing{Server: s, kind: kind, filter: filter, before: before, listed: map[string]struct{}{}}
+}
+
+// takeWhole is take and end, for a list in one reply. It fails if that is malformed.
+func (l *listing) takeWhole(ctx context.Context, reply cri.Raw) (err error) {
+	items := func(yield func(string, state.State) bool) {
+		more := true
+		err = cri.ScanList(l.kind, reply, func(item cri.Item) { more = more && yield(item.ID, item.State) })
 	}
-	return l
+	if l.filter.None() && l.ledger.Agrees(l.kind, items) && err == nil {
+		l.agreed = reply
+		return nil
+	}
+	if err = l.take(ctx, reply); err == nil {
+		l.end(ctx)
+	}
+	return err
 }
 
 // take asks about each entry in a reply that is new or has changed: a list has no exit codes.
@@ -64,6 +76,10 @@ func (l *listing) take(ctx context.Context, reply cri.Raw) error {
 func (l *listing) absent(r *state.Record) bool {
 	if r.Kind != l.kind {
 		return false
+	}
+	if l.agreed != nil {
+		_ = cri.ScanList(l.kind, l.agreed, func(item cri.Item) { l.listed[item.ID] = struct{}{} }) // it has passed once
+		l.agreed = nil
 	}
 	_, listed := l.listed[r.ID]
 	return !listed && l.filter.Admits(r)
@@ -149,10 +165,9 @@ func (s *Server) list(c *call) (cri.Raw, error) {
 	filter, malformed := cri.ParseFilter(c.kind, c.req)
 	l := s.beginListing(c.kind, filter, s.ledger.Pods())
 	reply, err := c.forward()
-	if err != nil || malformed != nil || l.take(c.context(), reply) != nil {
+	if err != nil || malformed != nil || l.takeWhole(c.context(), reply) != nil {
 		return reply, err
 	}
-	l.end(c.context())
 	pods, own := s.ledger.Pods(), len(reply)
 	for t := range l.tombstones(pods, c.caller) {
 		longer := cri.AppendItem(reply, t)
@@ -210,8 +225,6 @@ func (s *Server) relist(ctx context.Context, kind state.Kind, filter cri.Filter)
 	if err != nil {
 		return err
 	}
-	if l.take(ctx, reply) == nil {
-		l.end(ctx)
-	}
+	_ = l.takeWhole(ctx, reply) // l.err has it
 	return l.err
 }

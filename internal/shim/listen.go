@@ -87,11 +87,12 @@ type peerInfo struct{ caller state.Caller }
 func (peerInfo) AuthType() string { return "peer" }
 
 func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	var info peerInfo
-	if unixConn, ok := conn.(*net.UnixConn); ok {
-		info.caller = c.identify(unixConn)
+	unixConn, ok := conn.(*net.UnixConn)
+	if !ok {
+		return nil, nil, errors.New("not a unix socket")
 	}
-	return conn, info, nil
+	lean, err := cri.Lean(unixConn)
+	return lean, peerInfo{c.identify(unixConn)}, err
 }
 
 func callerOf(ctx context.Context) state.Caller {

@@ -16,8 +16,9 @@ type Ledger struct {
 
 	mu      sync.RWMutex // guards the maps, not the pods in them
 	byUID   map[string]*entry
-	byID    map[string]*entry
-	entries []*entry // byUID's values, or nil if that has changed
+	byID    map[string]indexed
+	present map[Kind]int // how many records are not lost
+	entries []*entry     // byUID's values, or nil if that has changed
 }
 
 type entry struct {
@@ -30,7 +31,7 @@ type entry struct {
 var ErrUntracked = errors.New("pod not tracked")
 
 func newLedger(pods []*Pod) *Ledger {
-	l := &Ledger{byUID: map[string]*entry{}, byID: map[string]*entry{}}
+	l := &Ledger{byUID: map[string]*entry{}, byID: map[string]indexed{}, present: map[Kind]int{}}
 	for _, p := range pods {
 		e := &entry{}
 		e.pod.Store(p)
@@ -78,7 +79,7 @@ func (l *Ledger) Pods() []*Pod {
 // Record returns the record with exactly this id, and its pod, or nil.
 func (l *Ledger) Record(kind Kind, id string) (*Pod, *Record) {
 	l.mu.RLock()
-	e := l.byID[id]
+	e := l.byID[id].entry
 	l.mu.RUnlock()
 	if e != nil {
 		p := e.pod.Load()
@@ -171,15 +172,4 @@ func (l *Ledger) Drop(p *Pod) bool {
 	delete(l.byUID, p.UID)
 	l.entries = nil
 	return true
-}
-
-func (l *Ledger) index(e *entry, was, is *Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for r := range was.All {
-		delete(l.byID, r.ID)
-	}
-	for r := range is.All {
-		l.byID[r.ID] = e
-	}
 }
