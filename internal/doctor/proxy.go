@@ -36,8 +36,6 @@ func (e *exam) checkProxy(ctx context.Context) {
 	var err error
 	e.status, err = e.awaitStatus(ctx, e.Patience, settled)
 	switch {
-	case errors.Is(err, fs.ErrPermission):
-		e.add(Fault, topic, "no permission to use "+socket, rootAdvice)
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
 		e.add(Warning, topic, "not running at "+socket, startAdvice)
 	case status.Code(err) == codes.Unimplemented:
