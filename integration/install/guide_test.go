@@ -35,11 +35,11 @@ func TestGuideOnAKubeadmNodeRestartsNothing(t *testing.T) {
 	contains(t, h.follow(kubeadm, "See what it would do"), "observe mode", "goes through the proxy", "api-server is synced", "static-testnode")
 	contains(t, h.follow("Enforce"), oldVersion+" runs in enforce mode")
 
-	kubelet, socket := h.property("kubelet", "MainPID"), h.Run("stat", "--format=%i %a %U", h.ProxySocket())
+	kubelet, socket := h.property("kubelet", "MainPID"), h.Run("stat", "--dereference", "--format=%i %a %U", h.ProxySocket())
 	h.version = newVersion
 	contains(t, h.follow("Upgrade"), newVersion+" runs in enforce mode", "goes through the proxy")
 	same(t, "the kubelet's process after an upgrade", h.property("kubelet", "MainPID"), kubelet)
-	same(t, "the socket after an upgrade", h.Run("stat", "--format=%i", h.ProxySocket())+" 600 root", socket)
+	same(t, "the socket after an upgrade", h.Run("stat", "--dereference", "--format=%i", h.ProxySocket())+" 600 root", socket)
 	contains(t, h.Run("cri-ledger", "inspect", "job"), "Succeeded", "api-server")
 
 	h.refusesRemoval("/etc/default/kubelet")
@@ -77,8 +77,18 @@ func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
 	protected := h.finishPruneAndRestart("protected")
 	same(t, "runs in enforce mode", h.runs(protected...), "1 1 1")
 
+	for _, command := range []string{"pods", "doctor"} {
+		out, _ := h.try("setpriv --reuid=65534 --regid=65534 --clear-groups cri-ledger " + command)
+		contains(t, out, "no permission to use /run/cri-ledger/cri-ledger.sock", "as root")
+	}
+	h.Run("systemctl", "stop", "cri-ledger.socket")
+	out, err := h.try("cri-ledger pods; cri-ledger inspect protected-bad-testnode -o json")
+	h.Must(err)
+	contains(t, out, "read the ledger file in "+node.StateDir, "protected-good", `"exitCode": 3`, `"lost": true`)
+	h.Run("sh", "-ec", "systemctl start cri-ledger; cri-ledger doctor")
+
 	// Edited back but not restarted, the kubelet still needs the proxy.
-	edit, _, _ := strings.Cut(guide(t)["Roll back a standalone kubelet"], "\n")
+	edit, _, _ := strings.Cut(h.guide()["Roll back a standalone kubelet"], "\n")
 	h.Run("sh", "-c", edit)
 	h.refusesRemoval("a kubelet is calling the proxy")
 	h.follow("Roll back a standalone kubelet", "Remove")

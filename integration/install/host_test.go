@@ -63,7 +63,7 @@ rm -rf /etc/dpkg/dpkg.cfg.d /etc/cri-ledger`
 const runtimeUnit = `[Service]
 Type=notify
 Environment=PATH=` + node.Bin + `:/usr/sbin:/usr/bin
-ExecStart=%s
+ExecStart="%s"
 Delegate=yes
 KillMode=process
 `
@@ -89,14 +89,17 @@ func newHost(t *testing.T, kind string) *host {
 	h := &host{Node: node.Start(t, node.Config{Systemd: true}), t: t, version: oldVersion}
 	t.Cleanup(func() {
 		if t.Failed() {
-			journal, _ := h.Try("journalctl", "--no-pager", "-n", "60", "_PID=1", "+", "_SYSTEMD_UNIT=cri-ledger.service")
-			t.Logf("the end of the journal:\n%s", journal)
+			for _, unit := range []string{h.runtime(), "cri-ledger", "kubelet"} {
+				journal, _ := h.Try("journalctl", "--no-pager", "--lines", "25", "--unit", unit)
+				t.Logf("the end of the journal of %s:\n%s", unit, journal)
+			}
 		}
 	})
 	h.Run("sh", "-ec", privateUsr)
 
 	command := h.KubeletCommand()
-	h.WriteFile("/var/lib/kubelet/config.yaml", h.ReadFile(command[slices.Index(command, "--config")+1]))
+	h.WriteFile("/var/lib/kubelet/config.yaml", h.ReadFile(command[slices.Index(command, "--config")+1])+
+		"containerRuntimeEndpoint: unix://"+h.RuntimeSocket()+"\n")
 	kubelet := command[0] + " --node-ip=" + node.IP
 	if kind == kubeadm {
 		h.StartAPIServer()
@@ -105,23 +108,30 @@ func newHost(t *testing.T, kind string) *host {
 		h.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=\"--max-pods=50 -v=2\"\n")
 		kubelet += " --kubeconfig=/etc/kubernetes/kubelet.conf"
 	}
-	h.WriteFile("/etc/systemd/system/containerd.service", fmt.Sprintf(runtimeUnit, strings.Join(h.RuntimeCommand(), " ")))
+	h.WriteFile("/etc/systemd/system/"+h.runtime()+".service", fmt.Sprintf(runtimeUnit, strings.Join(h.RuntimeCommand(), `" "`)))
 	h.WriteFile("/etc/systemd/system/kubelet.service", fmt.Sprintf(kubeletUnit, kubelet))
 	h.Run("systemctl", "daemon-reload")
-	h.Run("systemctl", "start", "containerd")
+	h.Run("systemctl", "start", h.runtime())
 	h.LoadImage()
 	h.Run("systemctl", "start", "kubelet")
+	h.Await("the kubelet", func() bool { _, err := h.Get("http://127.0.0.1:10248/healthz"); return err == nil })
 	return h
 }
 
-// guide returns the shell commands of docs/install.md, by the heading above them.
-func guide(t *testing.T) map[string]string {
+// runtime names the runtime's unit.
+func (h *host) runtime() string { return strings.TrimSuffix(filepath.Base(h.RuntimeSocket()), ".sock") }
+
+// guide returns the shell commands of docs/install.md, by the heading above
+// them, with the changes that it asks for on another architecture or on CRI-O.
+func (h *host) guide() map[string]string {
+	adapt := strings.NewReplacer("amd64", runtime.GOARCH,
+		"/run/cri-ledger/cri-ledger.sock", h.ProxySocket(), "/run/containerd/containerd.sock", h.RuntimeSocket())
 	sections, heading := map[string]string{}, ""
-	for _, match := range regexp.MustCompile("(?ms)^#+ ([^\n]*)|^```sh\n(.*?)^```").FindAllStringSubmatch(read(t, "docs/install.md"), -1) {
+	for _, match := range regexp.MustCompile("(?ms)^#+ ([^\n]*)|^```sh\n(.*?)^```").FindAllStringSubmatch(read(h.t, "docs/install.md"), -1) {
 		if match[1] != "" {
 			heading = match[1]
 		} else {
-			sections[heading] += strings.ReplaceAll(match[2], "amd64", runtime.GOARCH)
+			sections[heading] += adapt.Replace(match[2])
 		}
 	}
 	return sections
@@ -136,7 +146,7 @@ func (h *host) try(script string) (string, error) {
 func (h *host) follow(headings ...string) (out string) {
 	h.t.Helper()
 	for _, heading := range headings {
-		script := guide(h.t)[heading]
+		script := h.guide()[heading]
 		if script == "" {
 			h.t.Fatalf("the guide has no commands under %q", heading)
 		}
@@ -152,7 +162,7 @@ func (h *host) follow(headings ...string) (out string) {
 // refusesRemoval checks that the package stays and says why.
 func (h *host) refusesRemoval(why string) {
 	h.t.Helper()
-	out, err := h.try(guide(h.t)["Remove"])
+	out, err := h.try(h.guide()["Remove"])
 	if err == nil || !h.Succeeds("systemctl", "is-active", "cri-ledger") {
 		h.t.Fatalf("the proxy was taken from under the kubelet:\n%s", out)
 	}

@@ -43,7 +43,7 @@ func (h *host) kill(signal string) {
 }
 
 func killedWhilePodsAreMade(h *host) {
-	others := func() string { return h.property("kubelet", "MainPID") + " " + h.property("containerd", "MainPID") }
+	others := func() string { return h.property("kubelet", "MainPID") + " " + h.property(h.runtime(), "MainPID") }
 	before := others()
 	var names []string
 	// Each round is cut at a later step of making its pods.
@@ -98,10 +98,10 @@ func watchdog(h *host) {
 	defer h.Run("sh", "-ec", "rm "+dropIn+"; systemctl daemon-reload; systemctl restart cri-ledger")
 
 	pid := h.property("cri-ledger", "MainPID")
-	h.Run("systemctl", "stop", "containerd")
-	stopped := h.microseconds("containerd", "InactiveEnterTimestampMonotonic")
+	h.Run("systemctl", "stop", h.runtime())
+	stopped := h.microseconds(h.runtime(), "InactiveEnterTimestampMonotonic")
 	h.Await("the watchdog to be fed beyond its limit", func() bool { return h.microseconds("cri-ledger", "WatchdogTimestampMonotonic") > stopped+5e6 })
-	h.Run("systemctl", "start", "containerd")
+	h.Run("systemctl", "start", h.runtime())
 	same(h.t, "the proxy's process after the runtime's outage", h.property("cri-ledger", "MainPID"), pid)
 
 	h.kill("STOP")
@@ -127,14 +127,14 @@ func callsWait(h *host) {
 	h.Await("more starts to fail than systemd allows by default", func() bool { return failedStarts() > 6 })
 	h.WriteFile(config, good)
 	h.Must(<-answer)
-	same(h.t, "CRI-O's name for the socket", h.Run("readlink", "-e", "/run/cri-ledger/run/crio/crio.sock"), h.ProxySocket())
+	same(h.t, "CRI-O's name for the socket", h.Run("readlink", "-e", "/run/cri-ledger/run/crio/crio.sock"), "/run/cri-ledger/cri-ledger.sock")
 }
 
 func order(h *host) {
-	h.Run("systemctl", "stop", "kubelet", "cri-ledger.socket", "cri-ledger", "containerd")
-	h.WriteFile(node.Units+"/boot.target", "[Unit]\nWants=kubelet.service cri-ledger.service containerd.service\n")
+	h.Run("systemctl", "stop", "kubelet", "cri-ledger.socket", "cri-ledger", h.runtime())
+	h.WriteFile(node.Units+"/boot.target", "[Unit]\nWants=kubelet.service cri-ledger.service "+h.runtime()+".service\n")
 	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start boot.target")
-	for before, after := range map[string]string{"containerd": "cri-ledger", "cri-ledger": "kubelet"} {
+	for before, after := range map[string]string{h.runtime(): "cri-ledger", "cri-ledger": "kubelet"} {
 		if h.microseconds(after, "InactiveExitTimestampMonotonic") < h.microseconds(before, "ActiveEnterTimestampMonotonic") {
 			h.t.Errorf("%s started before %s was ready", after, before)
 		}
