@@ -6,7 +6,7 @@ NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 30m
 .DEFAULT_GOAL := help
 # Only one test node runs at a time.
 .NOTPARALLEL:
-.PHONY: help build demo test test-unit test-node test-pods-api test-churn lint proto
+.PHONY: help build demo test test-unit test-node test-pods-api test-churn test-limits soak lint proto
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,7 +21,7 @@ demo: ## Play one story on a stock node and on a protected one
 test: test-unit test-node ## Run the unit tests and the real-node tests
 
 test-unit: ## Run the unit tests with the race detector
-	go test -race $$(go list ./... | grep -v '/integration$$' | grep -v /integration/) ./integration/programs
+	go test -race $$(go list ./... | grep -v '/integration$$' | grep -v /integration/) ./integration/programs ./integration/bench
 
 test-node: ## Run the real-node tests (needs root)
 	$(NODE_TEST) $(ARGS)
@@ -31,6 +31,12 @@ test-pods-api: ## Test the Pods API of kubelet 1.37, which is built from source
 
 test-churn: ## Run 200 pods under random kills, and check that nothing is left
 	$(NODE_TEST) -tags slow -run Churn $(ARGS)
+
+test-limits: ## Drive the ledger past its limits, under a memory cap
+	$(NODE_TEST) -tags slow -run Limits
+
+soak: ## Kill the proxy, kubelet and runtime 200 times under churn (ARGS='-kills N -seed N')
+	$(NODE_TEST) -tags slow -run Soak -timeout 0 $(ARGS)
 
 lint: ## Run golangci-lint on all code, or on PACKAGES
 	linter=$$(CGO_ENABLED=0 go run ./integration/programs/which golangci-lint) && CGO_ENABLED=0 "$$linter" run $(PACKAGES)

@@ -234,9 +234,17 @@ func TestPodsStartAgainThoughTheSpecIsKnown(t *testing.T) {
 
 	// It exits with 0 when it is stopped.
 	probed := node.NewPod("probed", onFailure, node.Forever)
-	probed.Spec.Containers[0].LivenessProbe = &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 10, FailureThreshold: 1}
-	probed.Spec.Containers[0].LivenessProbe.Exec = &corev1.ExecAction{
-		Command: []string{"sh", "-c", `[ ! -e /runs/exit.open ] || [ "$(wc -l </runs/probed)" != 1 ]`},
+	// Its preStop hook has it exit with 0 before the stop call comes.
+	hooked := node.NewPod("hooked", onFailure, inFirstRun("hooked", node.Gate("hook")+"; exit 0"))
+	hooked.Spec.TerminationGracePeriodSeconds = new(int64(30))
+	hooked.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{
+		Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "touch /runs/hook.open; sleep 20"}},
+	}}
+	for _, pod := range []*corev1.Pod{probed, hooked} {
+		pod.Spec.Containers[0].LivenessProbe = &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 10, FailureThreshold: 1}
+		pod.Spec.Containers[0].LivenessProbe.Exec = &corev1.ExecAction{
+			Command: []string{"sh", "-c", `[ ! -e /runs/exit.open ] || [ "$(wc -l </runs/` + pod.Name + `)" != 1 ]`},
+		}
 	}
 
 	ownRule := node.NewPod("own-rule", never, inFirstRun("own-rule", node.Gate("exit")+"; exit 42"))
@@ -251,11 +259,11 @@ func TestPodsStartAgainThoughTheSpecIsKnown(t *testing.T) {
 	initOnly.Spec.InitContainers = []corev1.Container{node.NewContainer("init", "true")}
 	initOnly.Spec.Containers[0].Image = lateImage
 
-	n.Create(withSidecar, probed, ownRule, initOnly, node.NewPod("new-image", never, node.Forever))
+	n.Create(withSidecar, probed, hooked, ownRule, initOnly, node.NewPod("new-image", never, node.Forever))
 	n.AddStatic(node.NewPod("mirror-failed", always, node.Forever), node.NewPod("mirror-deleted", always, node.Forever))
-	n.AwaitPhase(running, "with-sidecar", "probed", "own-rule", "new-image", mirrorOf("mirror-failed"), mirrorOf("mirror-deleted"))
+	n.AwaitPhase(running, "with-sidecar", "probed", "hooked", "own-rule", "new-image", mirrorOf("mirror-failed"), mirrorOf("mirror-deleted"))
 	if n.Protected {
-		for _, pod := range []string{"with-sidecar", "probed", "own-rule", "new-image", "init-only", "mirror-failed"} {
+		for _, pod := range []string{"with-sidecar", "probed", "hooked", "own-rule", "new-image", "init-only", "mirror-failed"} {
 			awaitLedger(n, pod, "has a spec", func(p *adminpb.InspectPodResponse) bool { return p.GetRestartPolicy() != "" })
 		}
 	}
@@ -264,7 +272,7 @@ func TestPodsStartAgainThoughTheSpecIsKnown(t *testing.T) {
 	n.Open("exit")
 	n.LoadImageAs(otherImage)
 	n.Run("kubectl", "set", "image", "pod/new-image", "new-image="+otherImage)
-	n.AwaitRuns(2, "sidecar", "probed", "own-rule", "new-image")
+	n.AwaitRuns(2, "sidecar", "probed", "hooked", "own-rule", "new-image")
 
 	t.Log("one mirror is Failed and one is deleted, while their static pods are stopped")
 	n.Kill(node.Kubelet)

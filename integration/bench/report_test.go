@@ -7,11 +7,11 @@ import (
 )
 
 func TestReportGivesRatiosOfMediansAndSaysWhatIsMissed(t *testing.T) {
-	ms := func(values ...time.Duration) []time.Duration {
-		for i := range values {
-			values[i] *= time.Millisecond
+	ms := func(values ...int) (samples []time.Duration) {
+		for _, value := range values {
+			samples = append(samples, time.Duration(value)*time.Millisecond)
 		}
-		return values
+		return samples
 	}
 	var out strings.Builder
 	err := report(&out, []result{{target{"Work", 1.4}, [ways][]time.Duration{ms(10, 10, 10), ms(11, 11, 11), ms(12, 90, 15)}}})

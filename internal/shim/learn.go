@@ -42,9 +42,10 @@ func (s *Server) announce(p *state.Pod, e state.Event) {
 	if s.api == nil || s.cfg.Observe || !p.Owned() {
 		return
 	}
-	if e.Kind == state.EventRefused {
+	switch e.Kind {
+	case state.EventRefused:
 		s.api.Event(p.Namespace, p.Name, p.UID, "Warning", "RunRefused", "Refused "+e.Detail)
-	} else if e.Kind == state.EventLost {
+	case state.EventLost:
 		s.api.Event(p.Namespace, p.Name, p.UID, "Normal", "RecordRestored", "Restored from the ledger: "+e.Detail)
 	}
 }

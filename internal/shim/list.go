@@ -3,6 +3,7 @@ package shim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 
@@ -68,7 +69,7 @@ func (l *listing) take(ctx context.Context, reply cri.Raw) error {
 			questions = append(questions, l.reread(p.UID, r))
 		}
 	})
-	l.err = errors.Join(l.err, err, ask(ctx, questions))
+	l.err = errors.Join(l.err, ask(ctx, questions))
 	return err
 }
 
@@ -218,6 +219,8 @@ func (s *Server) streamList(c *call) error {
 	return nil
 }
 
+var errStatusUnread = errors.New("a status could not be read")
+
 // relist is a list that the proxy makes for the ledger's sake.
 func (s *Server) relist(ctx context.Context, kind state.Kind, filter cri.Filter) error {
 	l := s.beginListing(kind, filter, s.ledger.Pods())
@@ -225,6 +228,8 @@ func (s *Server) relist(ctx context.Context, kind state.Kind, filter cri.Filter)
 	if err != nil {
 		return err
 	}
-	_ = l.takeWhole(ctx, reply) // l.err has it
-	return l.err
+	if err := l.takeWhole(ctx, reply); err != nil || l.err == nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", errStatusUnread, l.err)
 }

@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-ledger/cri-ledger/internal/cri"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/state"
 )
@@ -235,45 +234,4 @@ func TestTombstonesNeverPushAListPastTheKubeletsLimit(t *testing.T) {
 	await(t, "the oldest to be evicted", func() bool { return listed() == room && r.logs.FilterMessage("evicted").Len() == 20-room })
 	expect(t, "tombstones of the oldest", 0, r.pod("pod0").GetTombstones())
 	expect(t, "tombstones of the newest", 1, r.pod("pod19").GetTombstones())
-}
-
-// BenchmarkRelist is a kubelet's relist, with ten finished pods in the ledger
-// for each that runs, and one in ten of those lost and shown.
-func BenchmarkRelist(b *testing.B) {
-	for _, pods := range []int{110, 1100} {
-		b.Run(fmt.Sprint("pods=", pods), func(b *testing.B) {
-			r := newRig(b)
-			var ended []string
-			for i := range pods * 11 {
-				config := staticPod(fmt.Sprint("pod", i))
-				if i >= 2*pods {
-					config = plainPod(config.Metadata.Uid)
-				}
-				sandbox := r.direct.run(config)
-				if container := r.direct.start(sandbox, config.Metadata.Uid, "main"); i >= pods {
-					ended = append(ended, sandbox, container)
-				}
-			}
-			known := func() bool {
-				r.kubelet.sandboxes()
-				r.kubelet.containers(nil)
-				pod, _ := r.server.ledger.Record(state.Container, ended[len(ended)-1])
-				return pod != nil && r.server.relist(b.Context(), state.Container, cri.Filter{}) == nil
-			}
-			await(b, "adoption", known)
-			r.runtime.Lose(ended...)
-			await(b, "the loss", known)
-			for i := 2 * pods; i < len(ended); i += 2 {
-				p, _ := r.server.ledger.Record(state.Sandbox, ended[i])
-				r.server.update(p.UID, func(p *state.Pod) { p.Remove(ended[i], state.Other); p.Removed(ended[i], true) })
-			}
-			r.server.ledger.Flush()
-			b.ReportAllocs()
-			for b.Loop() {
-				if len(r.kubelet.sandboxes())+len(r.kubelet.containers(nil)) != 4*pods {
-					b.Fatal("a wrong list")
-				}
-			}
-		})
-	}
 }

@@ -97,13 +97,17 @@ func (s *Server) kubeletDeleted(uid string) {
 // surveyAll looks at every pod, and reports a kubelet root that cannot be right.
 func (s *Server) surveyAll() {
 	dirs, err := kubelet.OpenDirs(s.cfg.KubeletRoot)
-	defer dirs.Close()
 	var running, housed bool
 	for _, p := range s.ledger.Pods() {
+		dirs := dirs
+		if p.Gone() && p.Reclaimed() {
+			dirs = nil // these are most of the ledger, and a call will tell if one returns
+		}
 		if p = s.resurvey(p, dirs); p != nil && p.Origin != "" && p.Runs() && !p.Gone() {
 			running, housed = true, housed || p.Housed()
 		}
 	}
+	dirs.Close()
 	if err == nil && running && !housed {
 		err = fmt.Errorf("none of the kubelet's running pods has a directory under %s", s.cfg.KubeletRoot)
 	}

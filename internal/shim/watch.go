@@ -44,6 +44,9 @@ func (s *Server) relistLoop(ctx context.Context) {
 			bounded, cancel := context.WithTimeout(ctx, relistWait)
 			err := s.relist(bounded, kind, cri.Filter{})
 			cancel()
+			if errors.Is(err, errStatusUnread) {
+				err = nil // the list was answered, and the next one asks again
+			}
 			if ctx.Err() == nil {
 				s.runtimeAnswered(err)
 			}

@@ -119,7 +119,7 @@ func (p *Pod) Record(id string) *Record {
 }
 
 func (p *Pod) newest(match func(*Record) bool) *Record {
-	for i := len(p.Records) - 1; i >= 0; i-- {
+	for i := range slices.Backward(p.Records) {
 		if match(&p.Records[i]) {
 			return &p.Records[i]
 		}

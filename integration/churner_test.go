@@ -1,0 +1,136 @@
+//go:build slow
+
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/cri-ledger/cri-ledger/integration/node"
+)
+
+var seed = flag.Uint64("seed", 0, "the churn's seed; 0 picks one")
+
+// A churnKind is one way for a pod to come and go.
+type churnKind struct {
+	start func(n *node.Node, name string)
+	// ripe reports whether the pod has done what it is there for.
+	ripe func(n *node.Node, name string) bool
+	end  func(n *node.Node, names ...string)
+	once bool
+}
+
+func hasEnded(n *node.Node, name string) bool {
+	phase := n.Phase(name)
+	return phase == succeeded || phase == failed
+}
+
+func hasRun(n *node.Node, name string) bool { return n.Runs(name) > 0 }
+
+var churnKinds = []churnKind{
+	{func(n *node.Node, name string) { n.Create(podWithVolumes(name, never, "true")) }, hasEnded, (*node.Node).Delete, true},
+	{func(n *node.Node, name string) { n.Create(podWithScratch(name, never, "exit 3")) }, hasEnded, (*node.Node).ForceDelete, true},
+	{func(n *node.Node, name string) { n.Create(podWithScratch(name, onFailure, "exit 1")) }, hasRun, (*node.Node).Delete, false},
+	{func(n *node.Node, name string) { n.Create(podWithVolumes(name, always, node.Forever)) }, hasRun, (*node.Node).Delete, false},
+	{func(n *node.Node, name string) { n.Create(podWithVolumes(name, always, node.Forever)) }, hasRun, (*node.Node).ForceDelete, false},
+	{func(n *node.Node, name string) { n.AddStatic(podWithScratch(name, never, "true")) }, hasEnded, (*node.Node).RemoveStatic, true},
+	{func(n *node.Node, name string) { n.AddStatic(podWithScratch(name, always, node.Forever)) }, hasRun, (*node.Node).RemoveStatic, false},
+}
+
+// A churner has pods of mixed kinds come and go on a node.
+type churner struct {
+	t      *testing.T
+	n      *node.Node
+	random *rand.Rand
+	before node.Holdings
+	kinds  map[string]churnKind
+	live   map[string]bool
+	// unrun counts the pods that failed because a kill cut their one start short.
+	unrun int
+}
+
+func beginChurn(t *testing.T, proxyFlags ...string) *churner {
+	if *seed == 0 {
+		*seed = rand.Uint64()
+	}
+	t.Logf("-seed %d", *seed)
+	n := node.Start(t, protected)
+	c := &churner{t: t, n: n, random: rand.New(rand.NewPCG(*seed, 0)), kinds: map[string]churnKind{}, live: map[string]bool{}}
+	n.UpInCluster(append(proxyFlags, "--reclaim-grace", "1s", "--retention", "5s")...)
+	createSettings(n)
+	// The first pod has the kubelet and the runtime make what they keep for good.
+	n.Create(node.NewPod("first", never, "true"))
+	n.AwaitPhase(succeeded, "first")
+	n.Delete("first")
+	c.awaitEmptyLedger()
+	c.before = n.Holdings()
+	return c
+}
+
+func (c *churner) pause(most time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(most)))) }
+
+// fill starts pods until so many are live at once, or have been started in all.
+func (c *churner) fill(atOnce, inAll int) {
+	for len(c.kinds) < inAll && len(c.live) < atOnce {
+		name := fmt.Sprint("pod", len(c.kinds))
+		c.kinds[name], c.live[name] = churnKinds[c.random.IntN(len(churnKinds))], true
+		c.kinds[name].start(c.n, name)
+	}
+}
+
+// ripe returns the live pods that have done what they are there for. One that
+// has ended without running must have been cut short in its start, which a
+// stock kubelet takes for its one run too.
+func (c *churner) ripe() []string {
+	ripe := slices.DeleteFunc(slices.Sorted(maps.Keys(c.live)), func(name string) bool { return !c.kinds[name].ripe(c.n, name) })
+	for _, name := range ripe {
+		if end := ending(c.n.Pod(name), name); c.n.Runs(name) == 0 && (end == nil || end.Reason != "StartError" && end.Reason != "Unknown") {
+			c.t.Errorf("%s never ran: %s", name, &c.n.Pod(name).Status)
+		}
+	}
+	return ripe
+}
+
+func (c *churner) awaitRipe(want int) (ripe []string) {
+	if !node.Within(5*time.Minute, func() bool { ripe = c.ripe(); return len(ripe) >= want }) {
+		c.t.Fatalf("pods are stuck:\n%s\n%s", c.n.Run("kubectl", "get", "pods"), c.n.Run(c.n.LedgerCommand("pods")...))
+	}
+	return ripe
+}
+
+func (c *churner) end(names []string) {
+	for _, name := range names {
+		if c.n.Runs(name) == 0 {
+			c.unrun++
+		}
+		c.kinds[name].end(c.n, name)
+		delete(c.live, name)
+	}
+}
+
+func (c *churner) awaitEmptyLedger() {
+	c.t.Helper()
+	if !node.Within(3*time.Minute, func() bool { return len(c.n.LedgerPods()) == 0 }) {
+		c.t.Errorf("the ledger is not empty:\n%s", c.n.Run(c.n.LedgerCommand("pods", "-o", "wide")...))
+	}
+}
+
+func (c *churner) expectNothingLeft() {
+	c.t.Helper()
+	c.t.Logf("%d pods, of which %d were cut short in their one start", len(c.kinds), c.unrun)
+	for name, kind := range c.kinds {
+		if kind.once && c.n.Runs(name) > 1 {
+			c.t.Errorf("%s ran %d times", name, c.n.Runs(name))
+		}
+	}
+	c.awaitEmptyLedger()
+	node.Within(node.Patience, func() bool { return cmp.Equal(c.n.Holdings(), c.before) })
+	expect(c.t, "what is held on the node", c.n.Holdings(), c.before)
+}
