@@ -26,7 +26,7 @@ var e2e = suite{
 	tools:   e2eTools(),
 	images: []image{
 		pauseImage("pause:3.10.2"),
-		{names: "busybox:1.37.0-2", borrowed: []string{"pgrep", "ipcs"}, files: map[string]string{"bin/nmeter": nmeter}},
+		{names: "busybox:1.37.0-2", borrowed: []string{"pgrep", "ipcs"}},
 		agnhostImage("agnhost:2.66.1"),
 		agnhostImage("agnhost:2.55"),
 		webImage("nginx:1.27.0-2", 80),
@@ -37,7 +37,7 @@ var e2e = suite{
 	},
 	phases: []phase{
 		// Most of a spec's time is spent waiting, so many run at once.
-		{name: "parallel", labels: "!Serial && " + notStandalone, procs: 40, focus: []string{`\[NodeConformance\]`}},
+		{name: "parallel", labels: "!Serial && " + notStandalone, procs: 28, focus: []string{`\[NodeConformance\]`}},
 		{name: "serial", labels: "Serial && " + notStandalone, procs: 1, focus: []string{
 			`\] (Containers Lifecycle|Not Change Container Status|Pods status phase|Restart|Unknown Pods)`,
 			`\] (MirrorPod|StaticPod|GarbageCollect|Cgroup reconciliation)`,
@@ -65,12 +65,10 @@ func e2eTools() []programs.Tool {
 	}
 }
 
-// The container lifecycle specs stamp their logs with `nmeter -d0 %3t`, the time
-// of day to the millisecond. Debian's busybox lacks that applet.
-const nmeter = `#!/bin/sh
-now=$EPOCHREALTIME
-day=$((${now%.*} % 86400))
-printf '%02d:%02d:%02d.%.3s\n' $((day / 3600)) $((day / 60 % 60)) $((day % 60)) "${now#*.}"
+// The specs on runtime classes expect this handler.
+const secondHandler = `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.test-handler]
+  runtime_type = "io.containerd.runc.v2"
+  options = {SystemdCgroup = true}
 `
 
 // Some specs stop or kill the runtime, and count on systemd to bring it back.
@@ -105,7 +103,10 @@ evictionHard: {memory.available: 250Mi}
 `
 
 func prepareE2E(n *node.Node, p phase, ginkgo []string) []string {
-	n.WriteFile(node.Units+"/containerd.service", fmt.Sprintf(runtimeUnit, node.Bin, strings.Join(n.RuntimeCommand(), " ")))
+	command := n.RuntimeCommand()
+	config := command[slices.Index(command, "--config")+1]
+	n.WriteFile(config, n.ReadFile(config)+secondHandler)
+	n.WriteFile(node.Units+"/containerd.service", fmt.Sprintf(runtimeUnit, node.Bin, strings.Join(command, " ")))
 	n.Run("systemctl", "start", "containerd.service")
 	n.Await("the runtime", runtimeAnswers(n))
 	// The API server finds its address through the default route, which leads nowhere.

@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/client-go/util/cert"
 )
 
 // An image stands in for one that a suite pulls. It is busybox, with a layer on top.
@@ -25,6 +27,8 @@ type image struct {
 	borrowed []string
 	// setuid makes the borrowed programs set-user-ID root.
 	setuid bool
+	// certified adds /localhost.crt and /localhost.key.
+	certified bool
 }
 
 // The pause process is not sleep, which specs look for in a pod's processes.
@@ -55,7 +59,7 @@ func setuidImage(names string) image {
 
 func agnhostImage(names string) image {
 	return image{
-		names: names, entrypoint: []string{"/agnhost"}, cmd: []string{"pause"},
+		names: names, entrypoint: []string{"/agnhost"}, cmd: []string{"pause"}, certified: true,
 		borrowed: []string{"agnhost", "bash", "curl"},
 		files:    accounts("user-defined-in-image"),
 		links:    map[string]string{"agnhost": "usr/bin/agnhost", "agnhost-2": "usr/bin/agnhost", "bin/bash": "../usr/bin/bash"},
@@ -113,6 +117,14 @@ func (l *layer) finish() ([]byte, error) {
 	return l.archive.Bytes(), err
 }
 
+// The container lifecycle specs stamp their logs with `nmeter -d0 %3t`, the time
+// of day to the millisecond. Debian's busybox lacks that applet.
+const nmeter = `#!/bin/sh
+now=$EPOCHREALTIME
+day=$((${now%.*} % 86400))
+printf '%02d:%02d:%02d.%.3s\n' $((day / 3600)) $((day / 60 % 60)) $((day % 60)) "${now#*.}"
+`
+
 func baseLayer() ([]byte, error) {
 	applets, err := exec.Command("busybox", "--list").Output()
 	if err != nil {
@@ -124,8 +136,9 @@ func baseLayer() ([]byte, error) {
 	}
 	l.add(tar.Header{Name: "tmp/", Mode: 0o1777}, nil)
 	l.copy(l.find("busybox"), "bin/busybox", 0o755)
+	l.add(tar.Header{Name: "bin/nmeter", Mode: 0o755}, []byte(nmeter))
 	for applet := range strings.FieldsSeq(string(applets)) {
-		if applet != "busybox" {
+		if applet != "busybox" && applet != "nmeter" {
 			l.add(tar.Header{Name: "bin/" + applet, Mode: 0o755, Typeflag: tar.TypeLink, Linkname: "bin/busybox"}, nil)
 		}
 	}
@@ -136,6 +149,14 @@ func (i image) topLayer() ([]byte, error) {
 	l := newLayer(i.files)
 	for _, name := range slices.Sorted(maps.Keys(i.links)) {
 		l.add(tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: i.links[name]}, nil)
+	}
+	if i.certified {
+		certificate, key, err := cert.GenerateSelfSignedCertKey("localhost", nil, nil)
+		if err != nil {
+			return nil, err
+		}
+		l.add(tar.Header{Name: "localhost.crt", Mode: 0o644}, certificate)
+		l.add(tar.Header{Name: "localhost.key", Mode: 0o644}, key)
 	}
 	mode := int64(0o755)
 	if i.setuid {

@@ -112,18 +112,18 @@ func (s suite) output() string { return filepath.Join("bin", "suites", s.name) }
 
 // comparePhase runs a phase both ways, then its suspects, and adds the results to c.
 func (s suite) comparePhase(p phase, c comparison) error {
-	runFirst := s.runRound
+	runRound := s.runRound
 	if os.Getenv("QUICK") != "" {
-		runFirst = s.runQuickRound
+		runRound = s.runQuickRound
 	}
-	first, err := runFirst(p)
+	first, err := runRound(p)
 	c.first.add(first)
 	suspects := first.suspects()
 	if err != nil || len(suspects) == 0 {
 		return err
 	}
 	p.name += "-again"
-	second, err := s.runRound(p.narrow(exactly(suspects)...))
+	second, err := runRound(p.narrow(exactly(suspects)...))
 	c.second.add(second)
 	return err
 }
