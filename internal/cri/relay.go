@@ -36,13 +36,17 @@ func (c *Call) Request() (Raw, error) {
 // Reply sends the client a message.
 func (c *Call) Reply(reply Raw) error { return c.Client.SendMsg(&reply) }
 
+// Finish is Reply for a unary call. It gives the reply's memory up, and that of
+// whatever was scanned from it.
+func (c *Call) Finish(reply Raw) error { return c.Client.SendMsg((*borrowed)(&reply)) }
+
 // Forward makes a unary call to the runtime, and returns the reply unsent.
 func (c *Call) Forward(req Raw) (Raw, error) {
 	var (
 		reply           Raw
 		header, trailer metadata.MD
 	)
-	err := c.Runtime.Invoke(outgoing(c.Client.Context()), c.Method, &req, &reply, grpc.Header(&header), grpc.Trailer(&trailer))
+	err := c.Runtime.Invoke(outgoing(c.Client.Context()), c.Method, &req, (*borrowed)(&reply), grpc.Header(&header), grpc.Trailer(&trailer))
 	_ = c.Client.SetHeader(header) // fails only if the client has left
 	c.Client.SetTrailer(trailer)
 	return reply, err

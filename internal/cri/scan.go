@@ -1,6 +1,7 @@
 package cri
 
 import (
+	"errors"
 	"slices"
 	"unsafe"
 
@@ -9,6 +10,8 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/state"
 )
+
+var errMalformed = errors.New("malformed message")
 
 // field is one field of a message on the wire.
 type field struct {
@@ -21,7 +24,7 @@ type field struct {
 func (f field) isBytes(n protowire.Number) bool  { return f.num == n && f.typ == protowire.BytesType }
 func (f field) isVarint(n protowire.Number) bool { return f.num == n && f.typ == protowire.VarintType }
 
-// text shares the message's memory, which nothing writes to once it is received.
+// text shares the message's memory, and must not outlive the call.
 func (f field) text() string { return unsafe.String(unsafe.SliceData(f.bytes), len(f.bytes)) }
 
 // walk visits each field of a message, and reports whether it is well formed.
@@ -101,7 +104,7 @@ func stateOf(kind state.Kind, wire int32) state.State {
 func (f field) int32() int32 { return int32(f.varint) } // protobuf truncates so
 
 // Item is what a scan takes from one entry of a list. Its strings share the
-// reply's memory: keeping one keeps the whole reply.
+// reply's memory, and must not outlive the call.
 type Item struct {
 	ID string
 	// Parent is a container's sandbox id, or a sandbox's pod UID.

@@ -5,7 +5,6 @@ package cri
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -15,9 +14,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/encoding"
-	protocodec "google.golang.org/grpc/encoding/proto"
-	"google.golang.org/grpc/mem"
 )
 
 const (
@@ -107,30 +103,3 @@ func ServerOptions(handle func(grpc.ServerStream) error) []grpc.ServerOption {
 		grpc.NumStreamWorkers(4),
 	}
 }
-
-// Raw is a message in its wire form. Send and receive it by pointer.
-type Raw []byte
-
-// codec passes Raw through, and leaves the rest to protobuf.
-type codec struct{}
-
-// Name is empty so that calls go out as plain application/grpc. CRI-O shares
-// its socket with an HTTP server, and takes nothing else for gRPC.
-func (codec) Name() string { return "" }
-
-func (codec) Marshal(v any) (mem.BufferSlice, error) {
-	if raw, ok := v.(*Raw); ok {
-		return mem.BufferSlice{mem.SliceBuffer(*raw)}, nil
-	}
-	return encoding.GetCodecV2(protocodec.Name).Marshal(v)
-}
-
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
-	if raw, ok := v.(*Raw); ok {
-		*raw = data.Materialize()
-		return nil
-	}
-	return encoding.GetCodecV2(protocodec.Name).Unmarshal(data, v)
-}
-
-var errMalformed = errors.New("malformed message")

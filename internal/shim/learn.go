@@ -141,7 +141,7 @@ func (s *Server) adopt(ctx context.Context, kind state.Kind, id, sandboxID strin
 	case err != nil:
 		return err
 	case kind == state.Container:
-		found.SandboxID = strings.Clone(sandboxID) // or it would pin the list that it came from
+		found.SandboxID = strings.Clone(sandboxID) // it came from a scan
 		s.update(pod.UID, func(p *state.Pod) { p.Adopt(found.Record, nil) })
 	case s.track(found.Identity.UID):
 		s.survey(found.Identity.UID, func(p *state.Pod) { p.Adopt(found.Record, found.Identity) })

@@ -113,5 +113,5 @@ func (r *route) serve(c *call) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.Reply(reply)
+	return c.Finish(reply)
 }
