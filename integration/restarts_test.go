@@ -36,7 +36,10 @@ func TestPodsStartAgainInANewSandbox(t *testing.T) {
 	stopped.Spec.InitContainers = []corev1.Container{node.NewContainer("init", "true")}
 	unstarted := node.NewPod("unstarted", never, "true")
 	unstarted.Spec.Containers[0].Image = otherImage
-	n.AddStatic(stopped, unstarted, node.NewPod("pause-died", always, node.Forever), node.NewPod("work-left", onFailure, node.Gate("never")))
+	// CRI-O runs a pause process only for a pod that shares its PID namespace.
+	pauseDied := node.NewPod("pause-died", always, node.Forever)
+	pauseDied.Spec.ShareProcessNamespace = new(true)
+	n.AddStatic(stopped, unstarted, pauseDied, node.NewPod("work-left", onFailure, node.Gate("never")))
 	n.AwaitPhase(running, "stopped", "pause-died", "work-left")
 	n.Await("the first sandbox of unstarted", func() bool { return readySandbox(n, "unstarted") != nil })
 
