@@ -39,7 +39,9 @@ func TestPodsStartAgainInANewSandbox(t *testing.T) {
 	// CRI-O runs a pause process only for a pod that shares its PID namespace.
 	pauseDied := node.NewPod("pause-died", always, node.Forever)
 	pauseDied.Spec.ShareProcessNamespace = new(true)
-	n.AddStatic(stopped, unstarted, pauseDied, node.NewPod("work-left", onFailure, node.Gate("never")))
+	// CRI-O gives a container that ignores SIGTERM until the call's deadline.
+	workLeft := node.NewPod("work-left", onFailure, "trap 'exit 143' TERM; "+node.Gate("never"))
+	n.AddStatic(stopped, unstarted, pauseDied, workLeft)
 	n.AwaitPhase(running, "stopped", "pause-died", "work-left")
 	n.Await("the first sandbox of unstarted", func() bool { return readySandbox(n, "unstarted") != nil })
 

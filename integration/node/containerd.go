@@ -45,7 +45,7 @@ func (containerd) configure(n *Node) []string {
 	return []string{Bin + "/containerd", "--config", config}
 }
 
-func (containerd) load(n *Node, archive string) {
+func (containerd) load(n *Node, archive, _ string) {
 	n.t.Helper()
 	n.Run("ctr", "--namespace", "k8s.io", "images", "import", archive)
 }

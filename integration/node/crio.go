@@ -83,10 +83,10 @@ func (crio) configure(n *Node) []string {
 	return []string{Bin + "/crio", "--config", config, "--config-dir", ""}
 }
 
-func (crio) load(n *Node, archive string) {
+func (crio) load(n *Node, archive, name string) {
 	n.t.Helper()
 	n.Run("skopeo", "--policy", crioPolicy, "--tmpdir", filepath.Dir(archive), "copy", "docker-archive:"+archive,
-		fmt.Sprintf("containers-storage:[overlay@%s+%s]%s", crioRoot, crioRunRoot, Image))
+		fmt.Sprintf("containers-storage:[overlay@%s+%s]%s", crioRoot, crioRunRoot, name))
 }
 
 // wipe runs what crio-wipe.service runs at boot. With or without it, CRI-O

@@ -19,8 +19,8 @@ type containerRuntime interface {
 	tools() []programs.Tool
 	// configure writes the configuration and returns the daemon's command.
 	configure(n *Node) []string
-	// load adds the images of a Docker archive to the running daemon.
-	load(n *Node, archive string)
+	// load adds the named image of a Docker archive to the running daemon.
+	load(n *Node, archive, name string)
 	// wipe removes the stopped daemon's records.
 	wipe(n *Node)
 }
@@ -83,7 +83,7 @@ func (n *Node) LoadImageAs(name string) {
 		return err == nil && reply.GetImage() != nil
 	}
 	if !loaded() {
-		n.runtime.load(n, n.writeImage(name))
+		n.runtime.load(n, n.writeImage(name), name)
 		n.Await("the image to be listed", loaded)
 	}
 }
