@@ -149,7 +149,7 @@ func (s suite) runQuickRound(p phase) (round, error) {
 	return round{direct, proxied}, err
 }
 
-// exactly returns a pattern for each spec. Ginkgo puts the suite's title before a name.
+// exactly returns a pattern for each spec, open at the start: Ginkgo puts the suite's title before a name.
 func exactly(specs []string) (patterns []string) {
 	for _, spec := range specs {
 		patterns = append(patterns, regexp.QuoteMeta(spec)+"$")
