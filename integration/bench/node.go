@@ -45,13 +45,16 @@ type bench struct {
 // populate has a real kubelet start the residents, so that lists are of real size.
 func (b *bench) populate() {
 	b.UpInCluster("--metrics-address", metrics)
-	for i := range residents {
-		pod := node.NewPod(fmt.Sprint("resident", i), corev1.RestartPolicyAlways, node.Forever)
-		pod.Spec.Containers = append(pod.Spec.Containers, node.NewContainer(pod.Name+"-second", node.Forever))
-		b.Create(pod)
-	}
-	for i := range residents {
-		b.AwaitPhase(corev1.PodRunning, fmt.Sprint("resident", i))
+	const atOnce = 30
+	for i := range residents + atOnce {
+		if i < residents {
+			pod := node.NewPod(fmt.Sprint("resident", i), corev1.RestartPolicyAlways, node.Forever)
+			pod.Spec.Containers = append(pod.Spec.Containers, node.NewContainer(pod.Name+"-second", node.Forever))
+			b.Create(pod)
+		}
+		if i >= atOnce {
+			b.AwaitPhase(corev1.PodRunning, fmt.Sprint("resident", i-atOnce))
+		}
 	}
 }
 
