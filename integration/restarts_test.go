@@ -314,6 +314,9 @@ func TestAPIServerBehindTheProxyComesUpAfterAReboot(t *testing.T) {
 	// The image has no API server, so the pod runs the node's.
 	apiServer := node.NewPod("apiserver", always, "exec chroot /host "+strings.Join(n.APIServerCommand(), " "))
 	apiServer.Spec.HostNetwork = true
+	apiServer.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{
+		Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"SYS_CHROOT"}},
+	}
 	mount(apiServer, "/host", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}})
 	n.AddStatic(apiServer)
 
