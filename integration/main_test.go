@@ -126,11 +126,14 @@ func nextCanary() string {
 }
 
 // kubeletCanary runs a new pod to its end. That takes the kubelet longer than
-// to start whatever it had meant to start before.
+// to start whatever it had meant to start before. It may not take a whole
+// relist, so that is waited for too.
 func kubeletCanary(n *node.Node) {
-	name := nextCanary()
+	relists := func() float64 { return n.Metric("127.0.0.1:10255", "kubelet_pleg_relist_duration_seconds_count") }
+	name, before := nextCanary(), relists()
 	n.AddStatic(node.NewPod(name, never, "true"))
 	n.AwaitPhase(succeeded, name)
+	n.Await("a whole relist", func() bool { return relists() >= before+2 })
 }
 
 // inFirstRun returns a script for a container that does something once, and in any later run just runs.

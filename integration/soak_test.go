@@ -5,11 +5,8 @@ package integration
 import (
 	"context"
 	"flag"
-	"fmt"
 	"math"
-	"regexp"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -41,7 +38,9 @@ func TestSoak(t *testing.T) {
 		victims := []string{node.Kubelet, node.Runtime, node.Proxy}
 		if kill >= *kills*2/3 {
 			victims = victims[:2]
-			sampleLevels(n, samples)
+			for name := range levels {
+				samples[name] = append(samples[name], n.Metric(soakMetrics, name))
+			}
 		}
 		victim := victims[random.IntN(len(victims))]
 		n.Kill(victim)
@@ -101,19 +100,5 @@ func pruneWhatItCan(c node.CRI) {
 		if sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_NOTREADY {
 			_, _ = c.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.GetId()})
 		}
-	}
-}
-
-func sampleLevels(n *node.Node, samples map[string][]float64) {
-	text, err := n.Get("http://" + soakMetrics + "/metrics")
-	n.Must(err)
-	for name := range levels {
-		match := regexp.MustCompile(`\n` + name + ` (\S+)`).FindSubmatch(text)
-		if match == nil {
-			n.Must(fmt.Errorf("no metric %s", name))
-		}
-		value, err := strconv.ParseFloat(string(match[1]), 64)
-		n.Must(err)
-		samples[name] = append(samples[name], value)
 	}
 }

@@ -4,8 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -58,23 +57,9 @@ func (b *bench) populate() {
 	}
 }
 
-func (b *bench) number(text, pattern string) float64 {
-	match := regexp.MustCompile(pattern).FindStringSubmatch(text)
-	if match == nil {
-		b.Must(fmt.Errorf("no match for %s", pattern))
-	}
-	n, err := strconv.ParseFloat(match[1], 64)
-	b.Must(err)
-	return n
-}
-
 // footprint watches the proxy under a kubelet that has nothing to do.
 func (b *bench) footprint() string {
-	metric := func(name string) float64 {
-		text, err := b.Get("http://" + metrics + "/metrics")
-		b.Must(err)
-		return b.number(string(text), `\n`+regexp.QuoteMeta(name)+` (\S+)`)
-	}
+	metric := func(series string) float64 { return b.Metric(metrics, series) }
 	if metric(`cri_ledger_source_synced{source="api-server"}`) != 1 {
 		b.Must(errors.New("the API watch is not on"))
 	}
@@ -85,7 +70,12 @@ func (b *bench) footprint() string {
 
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.Process(node.Proxy).Pid))
 	b.Must(err)
-	megabytes := func(field string) float64 { return b.number(string(status), field+`:\s*(\d+) kB`) * 1024 / 1e6 }
+	megabytes := func(field string) (kib float64) {
+		_, rest, _ := strings.Cut(string(status), field+":")
+		_, err := fmt.Sscan(rest, &kib)
+		b.Must(err)
+		return kib * 1024 / 1e6
+	}
 	return fmt.Sprintf("With %d pods and the API watch on: %.1f MB resident (target 40), of which %.1f MB anonymous; %.1f MB at the peak.\n"+
 		"Idle for %s under the kubelet: %.0f writes to the ledger (target 0), %.2f%% of a core.",
 		residents, megabytes("VmRSS"), megabytes("RssAnon"), megabytes("VmHWM"), idleFor, commits, 100*cpu/idleFor.Seconds())

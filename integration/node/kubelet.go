@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -71,6 +72,22 @@ func (n *Node) Get(url string) ([]byte, error) {
 		return nil, fmt.Errorf("get %s: %s", url, reply.Status)
 	}
 	return io.ReadAll(reply.Body)
+}
+
+// Metric returns one series, named with its labels, from a daemon's /metrics.
+func (n *Node) Metric(address, series string) float64 {
+	n.t.Helper()
+	var text []byte
+	n.Await("the metrics at "+address, func() bool {
+		text, _ = n.Get("http://" + address + "/metrics")
+		return text != nil
+	})
+	_, rest, _ := strings.Cut(string(text), "\n"+series+" ")
+	var value float64
+	if _, err := fmt.Sscan(rest, &value); err != nil {
+		n.t.Fatalf("no metric %s at %s", series, address)
+	}
+	return value
 }
 
 func (n *Node) serves(url string) func() bool {
