@@ -2,6 +2,7 @@ package shim
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -9,6 +10,10 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/cri"
 	"github.com/cri-ledger/cri-ledger/internal/state"
 )
+
+// startLingers is how long a start stays in flight after its caller has left. The
+// runtime may still be at it, and meanwhile shows the container as only created.
+const startLingers = 10 * time.Second
 
 // guard asks the ledger whether a call may go on, with the pod's directory
 // and sources as they are now.
@@ -92,9 +97,12 @@ func (s *Server) startContainer(c *call) (cri.Raw, error) {
 	}
 	s.ledger.Flush() // the intent is on disk before the container can run
 	reply, err := c.forward()
-	if p = s.update(p.UID, func(p *state.Pod) { p.Done(r.ID) }); p != nil && err != nil {
+	done := func() *state.Pod { return s.update(p.UID, func(p *state.Pod) { p.Done(r.ID) }) }
+	if err != nil && c.context().Err() != nil {
+		time.AfterFunc(startLingers, func() { done() })
+	} else if now := done(); now != nil && err != nil {
 		// Until the runtime says that it did not start, it counts as started.
-		s.refresh(context.WithoutCancel(c.context()), p, func(o *state.Record) bool { return o.ID == r.ID })
+		s.refresh(context.WithoutCancel(c.context()), now, func(o *state.Record) bool { return o.ID == r.ID })
 	}
 	return reply, err
 }

@@ -69,6 +69,30 @@ func TestAStartThatFailedIsNoRun(t *testing.T) {
 	r.kubelet.run(staticPod("pod"))
 }
 
+func TestAStartThatOutlivesItsCallerIsARun(t *testing.T) {
+	r := newRig(t, withMetrics)
+	container, err := r.kubelet.tryCreate(r.kubelet.run(staticPod("pod")), "pod", "main")
+	must(t, err)
+	ctx, leave := context.WithCancel(t.Context())
+	r.runtime.SetHook(func(ctx context.Context, method, _ string) error {
+		if method == "StartContainer" {
+			leave()
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		return nil
+	})
+	_, err = r.kubelet.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: container})
+	expect(t, "code", codes.Canceled, status.Code(err))
+	await(t, "the proxy to give the call up", func() bool {
+		_, text := r.get("/metrics")
+		return strings.Contains(text, `method="StartContainer"} 1`)
+	})
+	expect(t, "while the runtime is still at it", "pod/main=created", r.kubelet.sees())
+	r.runtime.Lose(container)
+	expect(t, "after a prune", "pod/main=255", r.kubelet.sees())
+}
+
 func TestASandboxWithNoUIDIsForwardedAndNotTracked(t *testing.T) {
 	r := newRig(t)
 	r.other.start(r.other.run(plainPod("")), "", "main")
