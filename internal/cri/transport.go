@@ -27,7 +27,7 @@ const (
 	// A stream's window is also the most that a stalled reader pins here.
 	streamWindow = 1 << 20
 	connWindow   = 16 << 20
-	// ioBuffer lets a full node's list pass in one system call.
+	// ioBuffer lets a full node's list be written in one system call.
 	ioBuffer = 256 << 10
 )
 
@@ -72,7 +72,6 @@ func Dial(path string) (*grpc.ClientConn, error) {
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, MaxDelay: 200 * time.Millisecond},
 			MinConnectTimeout: 20 * time.Second,
 		}),
-		grpc.WithReadBufferSize(ioBuffer),
 		grpc.WithWriteBufferSize(ioBuffer),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableRetry(),
@@ -93,7 +92,6 @@ func ServerOptions(handle func(grpc.ServerStream) error) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error { return handle(stream) }),
 		grpc.ForceServerCodecV2(codec{}),
-		grpc.ReadBufferSize(ioBuffer),
 		grpc.WriteBufferSize(ioBuffer),
 		grpc.MaxRecvMsgSize(MaxMessage),
 		grpc.MaxSendMsgSize(MaxMessage),

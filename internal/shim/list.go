@@ -169,7 +169,11 @@ func (s *Server) list(c *call) (cri.Raw, error) {
 	if err != nil || malformed != nil || l.takeWhole(c.context(), reply) != nil {
 		return reply, err
 	}
-	pods, own := s.ledger.Pods(), len(reply)
+	concerned := s.ledger.Pods
+	if l.agreed != nil {
+		concerned = s.ledger.Notable
+	}
+	pods, own := concerned(), len(reply)
 	for t := range l.tombstones(pods, c.caller) {
 		longer := cri.AppendItem(reply, t)
 		if len(longer) > kubeletLimit && own <= kubeletLimit {

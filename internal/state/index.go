@@ -26,6 +26,22 @@ func (l *Ledger) index(e *entry, was, is *Pod) {
 			l.present[r.Kind]++
 		}
 	}
+	if len(is.Valves) > 0 || !is.over() && is.Has(isLost) {
+		l.notable[e] = struct{}{}
+	} else {
+		delete(l.notable, e)
+	}
+}
+
+// Notable returns the pods that matter even to a list that Agrees: those that
+// may have a tombstone, and those whose valve waits for a list.
+func (l *Ledger) Notable() (pods []*Pod) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for e := range l.notable {
+		pods = append(pods, e.pod.Load())
+	}
+	return pods
 }
 
 // Agrees reports whether a whole list from the runtime, given as ids and

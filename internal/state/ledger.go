@@ -18,7 +18,8 @@ type Ledger struct {
 	byUID   map[string]*entry
 	byID    map[string]indexed
 	present map[Kind]int // how many records are not lost
-	entries []*entry     // byUID's values, or nil if that has changed
+	notable map[*entry]struct{}
+	entries []*entry // byUID's values, or nil if that has changed
 }
 
 type entry struct {
@@ -31,7 +32,7 @@ type entry struct {
 var ErrUntracked = errors.New("pod not tracked")
 
 func newLedger(pods []*Pod) *Ledger {
-	l := &Ledger{byUID: map[string]*entry{}, byID: map[string]indexed{}, present: map[Kind]int{}}
+	l := &Ledger{byUID: map[string]*entry{}, byID: map[string]indexed{}, present: map[Kind]int{}, notable: map[*entry]struct{}{}}
 	for _, p := range pods {
 		e := &entry{}
 		e.pod.Store(p)
