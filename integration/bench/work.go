@@ -36,7 +36,7 @@ var works = []work{
 	{"Status", []target{{"ContainerStatus", 1.40}}, 100, 50, (*bench).status},
 	{"Start", []target{{"Start a pod of 2 containers", 1.05}}, 45, 1, (*bench).startPod},
 	{"Stop1", []target{{"StopPodSandbox, 1 container", 1.05}}, 45, 1, func(b *bench, w way) []time.Duration { return b.tearDown(w, 1)[:1] }},
-	{"Wide", []target{{"StopPodSandbox, 16 containers", 0.60}, {"RemovePodSandbox, 16 containers", 0.50}}, 12, 1,
+	{"Wide", []target{{"StopPodSandbox, 16 containers", 0.60}, {"RemovePodSandbox, 16 containers", 0.50}}, 18, 1,
 		func(b *bench, w way) []time.Duration { return b.tearDown(w, 16) }},
 	{"Reclaim", []target{{"Reclaim 50 pods", 0.60}}, 3, 1, (*bench).reclaim},
 }
