@@ -53,7 +53,8 @@ type churner struct {
 	kinds  map[string]churnKind
 	live   map[string]bool
 	// unrun counts the pods that failed because a kill cut their one start short.
-	unrun int
+	unrun     int
+	forgotten forgotten
 }
 
 func beginChurn(t *testing.T, proxyFlags ...string) *churner {
@@ -126,11 +127,16 @@ func (c *churner) expectNothingLeft() {
 	c.t.Helper()
 	c.t.Logf("%d pods, of which %d were cut short in their one start", len(c.kinds), c.unrun)
 	for name, kind := range c.kinds {
-		if kind.once && c.n.Runs(name) > 1 {
-			c.t.Errorf("%s ran %d times", name, c.n.Runs(name))
+		switch runs := c.n.Runs(name); {
+		case !kind.once || runs <= 1:
+		case runs <= 1+c.forgotten.startsOf(name):
+			c.t.Logf("%s ran %d times, as the runtime forgot a start", name, runs)
+		default:
+			c.t.Errorf("%s ran %d times", name, runs)
 		}
 	}
 	c.awaitEmptyLedger()
+	c.before.Mounts = slices.Sorted(slices.Values(slices.Concat(c.before.Mounts, c.forgotten.namespaces)))
 	node.Within(node.Patience, func() bool { return cmp.Equal(c.n.Holdings(), c.before) })
 	expect(c.t, "what is held on the node", c.n.Holdings(), c.before)
 }

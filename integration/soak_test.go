@@ -45,10 +45,12 @@ func TestSoak(t *testing.T) {
 		victim := victims[random.IntN(len(victims))]
 		n.Kill(victim)
 		c.end(ripe)
-		if victim != node.Runtime {
+		if victim == node.Runtime {
+			c.forgotten.resume(n)
+		} else {
 			pruneWhatItCan(n.Direct())
+			n.Resume(victim)
 		}
-		n.Resume(victim)
 		n.Await("the runtime to answer through the proxy", func() bool {
 			_, err := n.CRI(n.Socket()).ListContainers(context.Background(), &runtimeapi.ListContainersRequest{})
 			return err == nil
@@ -59,6 +61,7 @@ func TestSoak(t *testing.T) {
 	}
 	c.end(c.awaitRipe(len(c.live)))
 	t.Logf("%d kills, %d pods, %d exit codes followed", *kills, len(c.kinds), len(codes))
+	t.Logf("killed, the runtime forgot %d network namespaces, and may have forgotten %d starts", len(c.forgotten.namespaces), len(c.forgotten.starts))
 	c.expectNothingLeft()
 
 	for name, noise := range levels {

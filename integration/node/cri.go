@@ -153,8 +153,8 @@ func (c CRI) RunSandbox(config *runtimeapi.PodSandboxConfig) string {
 	return reply.GetPodSandboxId()
 }
 
-// RunContainer creates and starts a container that runs a script, and returns its id.
-func (c CRI) RunContainer(sandbox string, config *runtimeapi.PodSandboxConfig, name, script string) string {
+// NewContainer creates a container that would run a script, and returns its id.
+func (c CRI) NewContainer(sandbox string, config *runtimeapi.PodSandboxConfig, name, script string) string {
 	c.n.t.Helper()
 	reply, err := c.CreateContainer(context.Background(), &runtimeapi.CreateContainerRequest{
 		PodSandboxId:  sandbox,
@@ -171,7 +171,14 @@ func (c CRI) RunContainer(sandbox string, config *runtimeapi.PodSandboxConfig, n
 		},
 	})
 	c.n.Must(err)
-	_, err = c.StartContainer(context.Background(), &runtimeapi.StartContainerRequest{ContainerId: reply.GetContainerId()})
-	c.n.Must(err)
 	return reply.GetContainerId()
+}
+
+// RunContainer is NewContainer, and starts it too.
+func (c CRI) RunContainer(sandbox string, config *runtimeapi.PodSandboxConfig, name, script string) string {
+	c.n.t.Helper()
+	id := c.NewContainer(sandbox, config, name, script)
+	_, err := c.StartContainer(context.Background(), &runtimeapi.StartContainerRequest{ContainerId: id})
+	c.n.Must(err)
+	return id
 }
