@@ -41,6 +41,7 @@ cgroup_manager = %q
 default_runtime = "runc"
 pinns_path = "` + Bin + `/pinns"
 irqbalance_config_restore_file = "disable"
+disable_hostport_mapping = true
 [crio.runtime.runtimes.runc]
 runtime_path = "` + Bin + `/runc"
 monitor_path = "` + Bin + `/conmon"
@@ -51,7 +52,6 @@ pause_command = ""
 [crio.network]
 network_dir = %q
 plugin_dirs = [%q]
-disable_hostport_mapping = true
 `
 
 type crio struct{}
