@@ -176,7 +176,8 @@ func TestAnUnknownMethodMayStreamBothWays(t *testing.T) {
 func TestAMessagePastTheLimitIsRefused(t *testing.T) {
 	r := newRig(t, echo(nil))
 	req := make(cri.Raw, cri.MaxMessage+1)
-	err := r.other.conn.Invoke(t.Context(), "/any.Service/Method", &req, &cri.Raw{}, grpc.MaxCallSendMsgSize(2*cri.MaxMessage))
+	ctx := metadata.AppendToOutgoingContext(t.Context(), "act", "echo") // or the runtime's own error may come first
+	err := r.other.conn.Invoke(ctx, "/any.Service/Method", &req, &cri.Raw{}, grpc.MaxCallSendMsgSize(2*cri.MaxMessage))
 	expect(t, "code", codes.ResourceExhausted, status.Code(err))
 }
 
