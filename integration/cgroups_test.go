@@ -23,15 +23,22 @@ var layouts = map[string]node.Config{
 	"systemd": {Protected: true, Systemd: true},
 }
 
-// A barePod is one that no kubelet owns, with one container running.
+// A barePod is one that no kubelet owns.
 type barePod struct {
 	name, uid, cgroup, sandbox string
+	config                     *runtimeapi.PodSandboxConfig
 }
 
 var barePods int
 
-// startBarePod starts a pod in the given cgroup, or else in one that is named as a kubelet would.
 func startBarePod(n *node.Node, name, cgroup string) barePod {
+	pod := startBareSandbox(n, name, cgroup)
+	n.CRI(n.Socket()).RunContainer(pod.sandbox, pod.config, "main", node.Forever)
+	return pod
+}
+
+// startBareSandbox starts one in the given cgroup, or else in one that is named as a kubelet would.
+func startBareSandbox(n *node.Node, name, cgroup string) barePod {
 	barePods++
 	pod := barePod{name: name, uid: fmt.Sprintf("%08d-aaaa-4bbb-8ccc-dddddddddddd", barePods), cgroup: cgroup}
 	if cgroup == "" && n.Systemd {
@@ -39,11 +46,9 @@ func startBarePod(n *node.Node, name, cgroup string) barePod {
 	} else if cgroup == "" {
 		pod.cgroup = "/bare/pod" + pod.uid
 	}
-	config := node.SandboxConfig(name)
-	config.Metadata.Uid, config.Linux.CgroupParent = pod.uid, pod.cgroup
-	cri := n.CRI(n.Socket())
-	pod.sandbox = cri.RunSandbox(config)
-	cri.RunContainer(pod.sandbox, config, "main", node.Forever)
+	pod.config = node.SandboxConfig(name)
+	pod.config.Metadata.Uid, pod.config.Linux.CgroupParent = pod.uid, pod.cgroup
+	pod.sandbox = n.CRI(n.Socket()).RunSandbox(pod.config)
 	return pod
 }
 

@@ -144,7 +144,8 @@ func keptBy(n *node.Node, uids map[string]string) map[string]keeps {
 
 // reclaimerCanary has a new pod reclaimed, which shows that the reclaimer has been through.
 func reclaimerCanary(n *node.Node) {
-	pod := startBarePod(n, nextCanary(), "")
+	// It has no container to start, as a kubelet stops a sandbox that it does not know at any moment.
+	pod := startBareSandbox(n, nextCanary(), "")
 	pod.remove(n)
 	awaitReclaimed(n, pod.name)
 }

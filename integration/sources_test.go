@@ -91,7 +91,7 @@ func TestBadKubeconfigIsOneWarningUntilItIsPutRight(t *testing.T) {
 			n.StartProxy("--kubeconfig", file, "--node-name", c.nodeName)
 			defer n.Kill(node.Proxy)
 			n.Await("a warning", func() bool { return len(warnings()) > earlier })
-			startBarePod(n, nextCanary(), "").remove(n)
+			startBareSandbox(n, nextCanary(), "").remove(n)
 
 			c.putRight(n)
 			awaitSynced(n, "api-server")
