@@ -5,7 +5,6 @@ package integration
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -90,23 +89,14 @@ func TestSoakAllowsForANamespaceThatAStockRuntimeForgets(t *testing.T) {
 	expect(t, "the network namespaces with no sandbox left", n.Mounts(netnsDir), f.namespaces)
 }
 
-// slowRunc does not return from starting a container while a file exists.
-const slowRunc = `#!/bin/sh
-%s "$@" || exit
-case " $* " in *" start "*) while [ -e /run/hold ]; do sleep 0.1; done ;; esac
-`
-
 func TestSoakAllowsForAStartThatAStockRuntimeForgets(t *testing.T) {
 	n := node.Start(t, node.Config{})
 	n.StartRuntime()
 	client, config := n.Direct(), node.SandboxConfig("pod")
 	sandbox := client.RunSandbox(config)
 	client.RunContainer(sandbox, config, "bystander", node.Forever)
-	runc, err := os.Readlink(n.Path(node.Bin, "runc"))
-	n.Must(err)
-	n.WriteFile(node.Bin+"/runc", fmt.Sprintf(slowRunc, runc))
-	n.Run("chmod", "+x", node.Bin+"/runc")
-	n.WriteFile("/run/hold", "")
+	runc := slowDownRunc(n, "start")
+	n.WriteFile(holdFile, "")
 
 	id := client.NewContainer(sandbox, config, "job", "echo ran >/dev/shm/job")
 	go func() { _, _ = client.StartContainer(t.Context(), &runtimeapi.StartContainerRequest{ContainerId: id}) }() // the kill fails it
@@ -114,7 +104,7 @@ func TestSoakAllowsForAStartThatAStockRuntimeForgets(t *testing.T) {
 		return n.Exists(n.Mounts(sandbox + "/shm")[0]+"/job") && strings.Contains(n.Run(runc, "--root", "/run/containerd/runc/k8s.io", "state", id), `"stopped"`)
 	})
 	n.Kill(node.Runtime)
-	n.Run("rm", "/run/hold")
+	n.Run("rm", holdFile)
 	var f forgotten
 	f.resume(n)
 	expect(t, "the containers that it has as created", f.starts, map[string]string{id: "job"})

@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
@@ -47,10 +48,27 @@ func (containerd) configure(n *Node) []string {
 
 func (containerd) load(n *Node, archive, _ string) {
 	n.t.Helper()
-	n.Run("ctr", "--namespace", "k8s.io", "images", "import", archive)
+	n.Ctr("images", "import", archive)
+}
+
+func (containerd) stored(n *Node) []string {
+	n.t.Helper()
+	all := strings.Fields(n.Ctr("containers", "list", "--quiet"))
+	for line := range strings.Lines(n.Ctr("snapshots", "list")) {
+		if key, _, _ := strings.Cut(line, " "); strings.Contains(line, "Active") {
+			all = append(all, "snapshot "+key)
+		}
+	}
+	return all
 }
 
 func (containerd) wipe(n *Node) {
 	n.t.Helper()
 	n.Run("rm", "-rf", "/var/lib/containerd")
+}
+
+// Ctr is Run for containerd's own client, in the namespace of its CRI.
+func (n *Node) Ctr(args ...string) string {
+	n.t.Helper()
+	return n.Run(append([]string{"ctr", "--namespace", "k8s.io"}, args...)...)
 }

@@ -89,6 +89,8 @@ func (crio) load(n *Node, archive, name string) {
 		fmt.Sprintf("containers-storage:[overlay@%s+%s]%s", crioRoot, crioRunRoot, name))
 }
 
+func (crio) stored(*Node) []string { return nil }
+
 // wipe runs what crio-wipe.service runs at boot. With or without it, CRI-O
 // removes the pods of an earlier boot as it starts.
 func (crio) wipe(n *Node) {

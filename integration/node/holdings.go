@@ -19,6 +19,8 @@ type Holdings struct {
 	Addresses []string
 	// Records are the ids of the runtime's sandboxes and containers.
 	Records []string
+	// Stored is containerd's own containers and their snapshots.
+	Stored []string
 	// Files are in the volumes under the kubelet's root.
 	Files []string
 }
@@ -27,7 +29,7 @@ type Holdings struct {
 func (n *Node) Holdings() Holdings {
 	n.t.Helper()
 	h := Holdings{Mounts: n.Mounts(""), Cgroups: n.Cgroups(""), Addresses: n.addresses(nil), Files: n.VolumeFiles("*")}
-	h.Records = n.records()
+	h.Records, h.Stored = n.records(), slices.Sorted(slices.Values(n.runtime.stored(n)))
 	return h
 }
 

@@ -17,9 +17,12 @@ type Filter struct {
 	Labels        map[string]string
 }
 
+// UIDLabel is where a kubelet puts the pod's UID, on each sandbox and container.
+const UIDLabel = "io.kubernetes.pod.uid"
+
 // PodFilter selects the records that a kubelet made for a pod.
 func PodFilter(uid string) Filter {
-	return Filter{Labels: map[string]string{"io.kubernetes.pod.uid": uid}}
+	return Filter{Labels: map[string]string{UIDLabel: uid}}
 }
 
 // ParseFilter reads a list request. A streaming twin's has the same form.

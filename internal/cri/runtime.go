@@ -73,6 +73,8 @@ type Traits struct {
 	StopsSerially bool
 	// Broadcasts: listening to its events takes none away from the kubelet.
 	Broadcasts bool
+	// LeavesRemnants: it may keep a task of a start that was cut short. See package containerd.
+	LeavesRemnants bool
 }
 
 // Traits asks the runtime what it is. One that is not known gets no help and no listener.
@@ -85,7 +87,8 @@ func (r Runtime) Traits(ctx context.Context) (*Traits, error) {
 	switch t.Name {
 	case "containerd":
 		major, _, _ := strings.Cut(strings.TrimPrefix(t.Version, "v"), ".")
-		t.StopsSerially, t.Broadcasts = true, len(major) == 1 && major >= "2" && major <= "9"
+		t.StopsSerially, t.LeavesRemnants = true, true
+		t.Broadcasts = len(major) == 1 && major >= "2" && major <= "9"
 	case "cri-o":
 		t.Broadcasts = true
 	}

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cri-ledger/cri-ledger/internal/cgroups"
+	"github.com/cri-ledger/cri-ledger/internal/containerd"
 	"github.com/cri-ledger/cri-ledger/internal/cri"
 	"github.com/cri-ledger/cri-ledger/internal/state"
 	"github.com/cri-ledger/cri-ledger/internal/volumes"
@@ -22,7 +23,7 @@ type holdings struct{ held, left []string }
 // repeatable, so progress need not reach the disk before the next begins.
 func (s *Server) reclaim(ctx context.Context, task *state.Pod) {
 	if s.cfg.Observe {
-		s.observe(task)
+		s.observe(ctx, task)
 		return
 	}
 	// The kubelet may have mounted a volume again since the last try.
@@ -84,11 +85,14 @@ func (s *Server) step(ctx context.Context, step state.Step, p *state.Pod) (holdi
 		return holdings{}, s.eachPresent(ctx, p, state.Sandbox, s.stop, s.runtime.Stop)
 	case state.RemoveRecords:
 		if !p.LosesRecords() {
-			return holdings{}, nil
+			return holdings{}, s.removeRemnants(ctx, p)
 		}
+		// A sandbox's remnant shows whole only after its removal. A container's
+		// makes the removal fail, which the next try makes up for.
 		return holdings{}, errors.Join(
 			s.eachPresent(ctx, p, state.Sandbox, s.remove, s.runtime.Remove),
-			s.eachPresent(ctx, p, state.Container, s.remove, s.runtime.Remove))
+			s.eachPresent(ctx, p, state.Container, s.remove, s.runtime.Remove),
+			s.removeRemnants(ctx, p))
 	case state.TearDownVolumes:
 		return holdings{}, s.tearDownVolumes(p)
 	default:
@@ -114,6 +118,28 @@ func (s *Server) eachPresent(ctx context.Context, task *state.Pod, kind state.Ki
 		}))
 	}
 	return errors.Join(errs...)
+}
+
+func (s *Server) remnants(ctx context.Context, p *state.Pod) ([]containerd.Remnant, error) {
+	if traits, err := s.knownTraits(ctx); err != nil || !traits.LeavesRemnants {
+		return nil, err
+	}
+	return containerd.Remnants(ctx, s.runtime, p)
+}
+
+func (s *Server) removeRemnants(ctx context.Context, p *state.Pod) error {
+	remnants, err := s.remnants(ctx, p)
+	for _, r := range remnants {
+		if s.stillInactive(p) == nil {
+			break
+		}
+		if failure := r.Remove(ctx, s.runtime); failure != nil {
+			err = errors.Join(err, failure)
+		} else {
+			s.log.Info("removed a remnant", zap.Stringer("pod", p), zap.String("uid", p.UID), zap.Stringer("detail", r))
+		}
+	}
+	return err
 }
 
 // whyVolumesStay is empty if the proxy may tear the pod's volumes down.
@@ -232,7 +258,7 @@ func (s *Server) whyCgroupStays(p *state.Pod, path string, mounted bool) string 
 }
 
 // observe only looks at what reclaiming would take.
-func (s *Server) observe(task *state.Pod) {
+func (s *Server) observe(ctx context.Context, task *state.Pod) {
 	const why = "observe mode"
 	p := s.stillInactive(task)
 	if p == nil {
@@ -244,13 +270,17 @@ func (s *Server) observe(task *state.Pod) {
 			h.held = append(h.held, r.String()+": "+why)
 		}
 	}
+	remnants, remnantsErr := s.remnants(ctx, p)
+	for _, r := range remnants {
+		h.held = append(h.held, r.String()+": "+why)
+	}
 	tree, paths, cgroupsErr := s.podCgroups(p)
 	for _, path := range paths {
 		if cgroupsErr == nil && tree.Exists(path) {
 			h.held = append(h.held, "cgroup "+path+": "+why)
 		}
 	}
-	if err := errors.Join(volumesErr, cgroupsErr); err != nil {
+	if err := errors.Join(volumesErr, remnantsErr, cgroupsErr); err != nil {
 		h.held = append(h.held, err.Error())
 	}
 	s.update(p.UID, func(p *state.Pod) {

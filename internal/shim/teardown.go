@@ -88,11 +88,8 @@ func (s *Server) remove(ctx context.Context, p *state.Pod, r *state.Record, by s
 }
 
 func (s *Server) stopsSerially(ctx context.Context) bool {
-	traits := s.traits.Load()
-	if traits == nil {
-		traits, _ = s.learnTraits(ctx) // a runtime that does not answer fails the call itself
-	}
-	return traits != nil && traits.StopsSerially
+	traits, err := s.knownTraits(ctx) // a runtime that does not answer fails the call itself
+	return err == nil && traits.StopsSerially
 }
 
 // fanOut does to a sandbox's chosen containers in parallel what the runtime

@@ -66,6 +66,13 @@ func (s *Server) runtimeAnswered(err error) {
 	s.runtimeFault.set(err)
 }
 
+func (s *Server) knownTraits(ctx context.Context) (*cri.Traits, error) {
+	if traits := s.traits.Load(); traits != nil {
+		return traits, nil
+	}
+	return s.learnTraits(ctx)
+}
+
 func (s *Server) learnTraits(ctx context.Context) (*cri.Traits, error) {
 	ctx, cancel := askContext(ctx)
 	defer cancel()
