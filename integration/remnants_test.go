@@ -113,8 +113,9 @@ func cutContainerShort(n *node.Node, pod barePod) string {
 }
 
 // leaveRemnants cuts a start short in each of three pods, and clears the first two
-// away as far as CRI can. It returns what the node held with only the third.
-func leaveRemnants(t *testing.T, config node.Config, proxyFlags ...string) (n *node.Node, before node.Holdings, sandbox, container string) {
+// away as far as CRI can. It returns what the node held with only the third, and
+// the ids of what containerd keeps, by pod.
+func leaveRemnants(t *testing.T, config node.Config, proxyFlags ...string) (n *node.Node, before node.Holdings, kept map[string]string) {
 	n, client := startBare(t, config, proxyFlags...)
 	slowDownRunc(n, "create")
 	live := startBarePod(n, "live", "")
@@ -124,16 +125,20 @@ func leaveRemnants(t *testing.T, config node.Config, proxyFlags ...string) (n *n
 	box := node.SandboxConfig("box")
 	const uid = `a "UID", \ with a filter's syntax`
 	box.Metadata.Uid, box.Labels, box.Linux.CgroupParent = uid, map[string]string{"io.kubernetes.pod.uid": uid}, live.cgroup
-	sandbox = cutSandboxShort(n, box)
-	container = cutContainerShort(n, startBareSandbox(n, "job", ""))
+	kept = map[string]string{"box": cutSandboxShort(n, box), "job": cutContainerShort(n, startBareSandbox(n, "job", ""))}
 	client.StopSandboxes("box", "job")
 	client.Prune("box")
-	_, err := client.RemoveContainer(t.Context(), &runtimeapi.RemoveContainerRequest{ContainerId: container})
+	_, err := client.RemoveContainer(t.Context(), &runtimeapi.RemoveContainerRequest{ContainerId: kept["job"]})
 	expectIn(t, "the error of the container's removal", fmt.Sprint(err), "cannot delete running task")
+	version, err := client.Version(t.Context(), &runtimeapi.VersionRequest{})
+	n.Must(err)
+	if strings.HasPrefix(strings.TrimPrefix(version.GetRuntimeVersion(), "v"), "1.") {
+		delete(kept, "box") // its stop has deleted the task
+	}
 	if n.Protected {
 		n.Run(n.LedgerCommand("seal", "job")...)
 	}
-	return n, before, sandbox, container
+	return n, before, kept
 }
 
 func needContainerd(t *testing.T) {
@@ -144,26 +149,27 @@ func needContainerd(t *testing.T) {
 
 func TestRemnantsOfStartsThatWereCutShortAreGivenBack(t *testing.T) {
 	needContainerd(t)
-	expectKept := func(t *testing.T, n *node.Node, ids ...string) {
+	expectKept := func(t *testing.T, n *node.Node, kept map[string]string) {
 		t.Helper()
-		for _, id := range ids {
-			expect(t, "its task is there", createdTasks(n)[id], true)
-			expect(t, "its mounts", len(n.Mounts(id+"/rootfs")), 1)
+		for pod, id := range kept {
+			expect(t, pod+" has a task", createdTasks(n)[id], true)
+			expect(t, "mounts of "+pod, len(n.Mounts(id+"/rootfs")), 1)
 		}
 	}
 	t.Run("stock", func(t *testing.T) {
-		n, _, sandbox, container := leaveRemnants(t, node.Config{})
+		n, _, kept := leaveRemnants(t, node.Config{})
 		expect(t, "sandboxes of box", len(n.Direct().Sandboxes("box")), 0)
-		expectKept(t, n, sandbox, container)
+		expectKept(t, n, kept)
 	})
 	t.Run("observed", func(t *testing.T) {
-		n, _, sandbox, container := leaveRemnants(t, protected, "--reclaim-grace", "0s", "--mode", "observe")
-		awaitHeld(n, "box", "what containerd kept of sandbox "+sandbox[:13])
-		awaitHeld(n, "job", "what containerd kept of container "+container[:13])
-		expectKept(t, n, sandbox, container)
+		n, _, kept := leaveRemnants(t, protected, "--reclaim-grace", "0s", "--mode", "observe")
+		for pod, id := range kept {
+			awaitHeld(n, pod, "what containerd kept of "+map[string]string{"box": "sandbox ", "job": "container "}[pod]+id[:13])
+		}
+		expectKept(t, n, kept)
 	})
 	t.Run("protected", func(t *testing.T) {
-		n, before, _, _ := leaveRemnants(t, protected, "--reclaim-grace", "0s")
+		n, before, _ := leaveRemnants(t, protected, "--reclaim-grace", "0s")
 		awaitReclaimed(n, "box")
 		awaitReclaimed(n, "job")
 		n.CRI(n.Socket()).Prune("job")

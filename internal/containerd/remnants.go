@@ -4,7 +4,7 @@
 // If RunPodSandbox or StartContainer is cancelled just as its task has been
 // created, containerd fails the call and keeps the task: a shim, a mounted root
 // file system, and a runc that waits in the pod's cgroup to start the workload.
-// Such a container cannot be removed. Such a sandbox can, but only from the lists.
+// Such a container cannot be removed. Such a sandbox can, but in 2.4 only from the lists.
 package containerd
 
 import (
@@ -36,7 +36,9 @@ type Remnant struct {
 	unlisted bool
 }
 
-func (r Remnant) String() string { return fmt.Sprintf("what containerd kept of %s %.13s", r.kind, r.id) }
+func (r Remnant) String() string {
+	return fmt.Sprintf("what containerd kept of %s %.13s", r.kind, r.id)
+}
 
 func inNamespace(ctx context.Context) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, "containerd-namespace", "k8s.io")

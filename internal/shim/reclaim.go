@@ -10,7 +10,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cri-ledger/cri-ledger/internal/cgroups"
-	"github.com/cri-ledger/cri-ledger/internal/containerd"
 	"github.com/cri-ledger/cri-ledger/internal/cri"
 	"github.com/cri-ledger/cri-ledger/internal/state"
 	"github.com/cri-ledger/cri-ledger/internal/volumes"
@@ -118,28 +117,6 @@ func (s *Server) eachPresent(ctx context.Context, task *state.Pod, kind state.Ki
 		}))
 	}
 	return errors.Join(errs...)
-}
-
-func (s *Server) remnants(ctx context.Context, p *state.Pod) ([]containerd.Remnant, error) {
-	if traits, err := s.knownTraits(ctx); err != nil || !traits.LeavesRemnants {
-		return nil, err
-	}
-	return containerd.Remnants(ctx, s.runtime, p)
-}
-
-func (s *Server) removeRemnants(ctx context.Context, p *state.Pod) error {
-	remnants, err := s.remnants(ctx, p)
-	for _, r := range remnants {
-		if s.stillInactive(p) == nil {
-			break
-		}
-		if failure := r.Remove(ctx, s.runtime); failure != nil {
-			err = errors.Join(err, failure)
-		} else {
-			s.log.Info("removed a remnant", zap.Stringer("pod", p), zap.String("uid", p.UID), zap.Stringer("detail", r))
-		}
-	}
-	return err
 }
 
 // whyVolumesStay is empty if the proxy may tear the pod's volumes down.
