@@ -24,7 +24,7 @@ const netnsDir = "/run/netns/"
 type forgotten struct {
 	// namespaces are mounts of network namespaces that no sandbox names.
 	namespaces []string
-	// starts maps the id of each container that it has as created, though it may have run, to its name.
+	// starts maps the id of each container that it has as created, though it had begun to start it, to its name.
 	starts map[string]string
 }
 
@@ -36,7 +36,12 @@ func (f *forgotten) resume(n *node.Node) {
 		f.starts = map[string]string{}
 	}
 	for _, c := range n.Direct().Containers() {
-		if c.GetState() == runtimeapi.ContainerState_CONTAINER_CREATED && c.GetCreatedAt() < down.UnixNano() {
+		if c.GetState() != runtimeapi.ContainerState_CONTAINER_CREATED {
+			continue
+		}
+		// A start begins by making the log.
+		reply, _ := n.Direct().ContainerStatus(context.Background(), &runtimeapi.ContainerStatusRequest{ContainerId: c.GetId()}) // it may just have been removed
+		if log := reply.GetStatus().GetLogPath(); log != "" && n.Exists(log) && c.GetCreatedAt() < down.UnixNano() {
 			f.starts[c.GetId()] = c.GetMetadata().GetName()
 		}
 	}
@@ -95,6 +100,7 @@ func TestSoakAllowsForAStartThatAStockRuntimeForgets(t *testing.T) {
 	client, config := n.Direct(), node.SandboxConfig("pod")
 	sandbox := client.RunSandbox(config)
 	client.RunContainer(sandbox, config, "bystander", node.Forever)
+	client.NewContainer(sandbox, config, "unstarted", "true")
 	runc := slowDownRunc(n, "start")
 	n.WriteFile(holdFile, "")
 
@@ -107,5 +113,5 @@ func TestSoakAllowsForAStartThatAStockRuntimeForgets(t *testing.T) {
 	n.Run("rm", holdFile)
 	var f forgotten
 	f.resume(n)
-	expect(t, "the containers that it has as created", f.starts, map[string]string{id: "job"})
+	expect(t, "the starts that it forgot", f.starts, map[string]string{id: "job"})
 }
