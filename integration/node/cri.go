@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"net"
+	"regexp"
 	"slices"
 	"time"
 
@@ -102,12 +103,32 @@ func (c CRI) Containers(pods ...string) []*runtimeapi.Container {
 	return slices.DeleteFunc(reply.GetContainers(), func(c *runtimeapi.Container) bool { return !isNamed(c.GetLabels()[podNameLabel], pods) })
 }
 
+// tearDown makes a call that stops or removes a sandbox. When the kubelet is
+// stopping the same one, containerd takes its network down twice at once, and
+// either call may fail. The kubelet then tries again, and so does this.
+func (c CRI) tearDown(call func() error) (err error) {
+	c.n.t.Helper()
+	Within(Patience, func() bool {
+		err = call()
+		overlapped := err != nil && networkTeardownFailed.MatchString(err.Error())
+		if overlapped {
+			c.n.t.Logf("trying again after: %v", err)
+		}
+		return !overlapped
+	})
+	return err
+}
+
+var networkTeardownFailed = regexp.MustCompile(`failed to (destroy|remove|check|check sandbox) network`)
+
 // StopSandboxes stops every sandbox of the named pods.
 func (c CRI) StopSandboxes(pods ...string) {
 	c.n.t.Helper()
 	for _, sandbox := range c.Sandboxes(pods...) {
-		_, err := c.StopPodSandbox(context.Background(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox.GetId()})
-		c.n.Must(err)
+		c.n.Must(c.tearDown(func() error {
+			_, err := c.StopPodSandbox(context.Background(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox.GetId()})
+			return err
+		}))
 	}
 }
 
@@ -129,8 +150,10 @@ func (c CRI) Prune(pods ...string) {
 	}
 	for _, sandbox := range c.Sandboxes(pods...) {
 		if sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_NOTREADY {
-			_, err := c.RemovePodSandbox(context.Background(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.GetId()})
-			removed(err)
+			removed(c.tearDown(func() error {
+				_, err := c.RemovePodSandbox(context.Background(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.GetId()})
+				return err
+			}))
 		}
 	}
 }
