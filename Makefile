@@ -38,6 +38,8 @@ test-limits: ## Drive the ledger past its limits, under a memory cap
 soak: ## Kill the proxy, kubelet and runtime 200 times under churn (ARGS='-kills N -seed N')
 	$(NODE_TEST) -tags slow -run Soak -timeout 0 $(ARGS)
 
+# The linter's cache holds absolute paths, and gives false findings from a checkout that is gone.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Run golangci-lint on all code, or on PACKAGES
 	linter=$$(CGO_ENABLED=0 go run ./integration/programs/which golangci-lint) && CGO_ENABLED=0 "$$linter" run $(PACKAGES)
 
