@@ -17,12 +17,12 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/programs"
-	"github.com/cri-ledger/cri-ledger/internal/cri"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
-	"github.com/cri-ledger/cri-ledger/internal/state"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // memoryCap is less than the tombstones below would take if nothing bounded them.

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/admin"
-	"github.com/cri-ledger/cri-ledger/internal/cri"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 

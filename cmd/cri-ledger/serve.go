@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
-	"github.com/cri-ledger/cri-ledger/internal/shim"
+	"github.com/cri-ledger/cri-ledger/shim"
 )
 
 func serveCommand() *cli.Command {

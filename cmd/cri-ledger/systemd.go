@@ -11,7 +11,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
 
-	"github.com/cri-ledger/cri-ledger/internal/cri"
+	"github.com/cri-ledger/cri-ledger/cri"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // Daemon is the running proxy.

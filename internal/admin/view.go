@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 func summary(p *state.Pod) *adminpb.Pod {

@@ -14,7 +14,7 @@ import (
 	"github.com/xrash/smetrics"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/cri-ledger/cri-ledger/internal/cri"
+	"github.com/cri-ledger/cri-ledger/cri"
 )
 
 // Setting is a flag of serve, a variable and a key of the file, all in one.

@@ -19,8 +19,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/cri-ledger/cri-ledger/internal/cri"
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // kindLabel marks a container that containerd made for a CRI call. Its values are those of state.Kind.

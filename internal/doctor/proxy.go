@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/cri-ledger/cri-ledger/internal/cri"
+	"github.com/cri-ledger/cri-ledger/cri"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-ledger/cri-ledger/internal/cgroups"
+	"github.com/cri-ledger/cri-ledger/cgroups"
+	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/config"
-	"github.com/cri-ledger/cri-ledger/internal/cri"
 )
 
 const crio = "cri-o"

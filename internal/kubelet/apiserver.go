@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 const (
@@ -231,7 +231,7 @@ func (p *nodePods) apply(kind watch.EventType, pod *corev1.Pod) bool {
 
 // roster settles claims to one UID: a mirror never displaces a pod of the API
 // server's own, and mirrors that disagree say nothing.
-func (p *nodePods) roster() *state.Roster {
+func (p *nodePods) roster() *Roster {
 	pods := make(map[string]*state.Listing, len(p.listings))
 	var disputed []string
 	for _, listing := range p.listings {
@@ -246,5 +246,5 @@ func (p *nodePods) roster() *state.Roster {
 			delete(pods, uid)
 		}
 	}
-	return &state.Roster{ID: string(p.node), Pods: pods}
+	return &Roster{ID: string(p.node), Pods: pods}
 }

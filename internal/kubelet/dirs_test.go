@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 func openDirs(t *testing.T) (dirs *Dirs, pods string) {

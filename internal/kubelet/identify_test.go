@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // dialEnv makes the test binary a client that stays connected to the named socket.

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 const (
@@ -52,7 +52,7 @@ func isMirror(pod *corev1.Pod) bool {
 func hasEnded(pod *corev1.Pod) bool { return state.Phase(pod.Status.Phase).Terminal() }
 
 func specOf(pod *corev1.PodSpec) state.Spec {
-	spec := state.Spec{Policy: cmp.Or(state.Policy(pod.RestartPolicy), state.Always)}
+	spec := state.Spec{Policy: cmp.Or(state.RestartPolicy(pod.RestartPolicy), state.Always)}
 	for i := range pod.InitContainers {
 		c := &pod.InitContainers[i]
 		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways

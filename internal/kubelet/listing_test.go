@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 func TestSpec(t *testing.T) {

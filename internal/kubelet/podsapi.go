@@ -20,7 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 const (
@@ -237,7 +237,7 @@ func (w *podsWatch) publish() {
 	}
 }
 
-func (w *podsWatch) roster() *state.Roster { return &state.Roster{Pods: maps.Clone(w.pods)} }
+func (w *podsWatch) roster() *Roster { return &Roster{Pods: maps.Clone(w.pods)} }
 
 func decodePod(raw []byte) (*corev1.Pod, error) {
 	pod := new(corev1.Pod)

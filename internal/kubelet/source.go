@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/cri-ledger/cri-ledger/internal/state"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 const (
@@ -26,6 +26,17 @@ var (
 	errNotSynced = errors.New("not synced yet")
 	errStopped   = errors.New("stopped")
 )
+
+// Roster is everything that a synced pod source lists. A source that is down
+// or not synced has none. A Roster is never changed once it is handed out.
+type Roster struct {
+	// ID names whose pods these are, so that the absence of a pod from another
+	// node's or cluster's list is not taken for its deletion. For the API
+	// server it is the UID of the Node object.
+	ID string
+	// Pods is keyed by Listing.UID.
+	Pods map[string]*state.Listing
+}
 
 // outage is why a source has no roster.
 type outage struct {
@@ -55,13 +66,13 @@ type source struct {
 
 // view has a roster, or the reason why there is none.
 type view struct {
-	roster *state.Roster
+	roster *Roster
 	err    error
 }
 
 // Roster returns what the source lists now, or nil and the reason while it is
 // down or not synced. It never blocks.
-func (s *source) Roster() (*state.Roster, error) {
+func (s *source) Roster() (*Roster, error) {
 	if v := s.view.Load(); v != nil {
 		return v.roster, v.err
 	}
@@ -95,7 +106,7 @@ func (s *source) run(ctx context.Context, follow func(context.Context) *outage) 
 
 // publish replaces the roster, and then reports each pod that differs from the
 // one before. The roster must not be changed afterwards.
-func (s *source) publish(roster *state.Roster) {
+func (s *source) publish(roster *Roster) {
 	old := s.view.Swap(&view{roster: roster})
 	if old == nil || old.roster == nil {
 		return
@@ -113,7 +124,7 @@ func (s *source) publish(roster *state.Roster) {
 }
 
 // synced publishes the result of a full read.
-func (s *source) synced(roster *state.Roster) {
+func (s *source) synced(roster *Roster) {
 	if !s.announced {
 		s.warned, s.announced = "", true
 		s.log.Info("pod source is synced", zap.String("source", s.name), zap.Int("pods", len(roster.Pods)))

@@ -1,0 +1,234 @@
+package cri
+
+import (
+	"errors"
+	"slices"
+	"unsafe"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+var errMalformed = errors.New("malformed message")
+
+// field is one field of a message on the wire.
+type field struct {
+	num    protowire.Number
+	typ    protowire.Type
+	bytes  []byte
+	varint uint64
+}
+
+func (f field) isBytes(n protowire.Number) bool  { return f.num == n && f.typ == protowire.BytesType }
+func (f field) isVarint(n protowire.Number) bool { return f.num == n && f.typ == protowire.VarintType }
+
+// text shares the message's memory, and must not outlive the call.
+func (f field) text() string { return unsafe.String(unsafe.SliceData(f.bytes), len(f.bytes)) }
+
+// walk visits each field of a message, and reports whether it is well formed.
+func walk(msg []byte, visit func(field)) bool {
+	for len(msg) > 0 {
+		num, typ, n := protowire.ConsumeTag(msg)
+		if n < 0 {
+			return false
+		}
+		msg = msg[n:]
+		f := field{num: num, typ: typ}
+		switch typ {
+		case protowire.BytesType:
+			f.bytes, n = protowire.ConsumeBytes(msg)
+		case protowire.VarintType:
+			f.varint, n = protowire.ConsumeVarint(msg)
+		default:
+			n = protowire.ConsumeFieldValue(num, typ, msg)
+		}
+		if n < 0 {
+			return false
+		}
+		msg = msg[n:]
+		visit(f)
+	}
+	return true
+}
+
+// layout gives the numbers of the fields that are read or written on the wire.
+// In both kinds the id is field 1, of a list item and of a status.
+type layout struct {
+	itemState, itemCreatedAt, statusLabels protowire.Number
+	// itemField maps a field of a status to the same in a list item.
+	itemField [18]protowire.Number
+	ended     uint64
+}
+
+var (
+	containerLayout = layout{
+		itemState: 6, itemCreatedAt: 7, statusLabels: 12,
+		itemField: [18]protowire.Number{1: 1, 2: 3, 8: 4, 9: 5, 12: 8, 13: 9, 17: 10},
+		ended:     uint64(runtimeapi.ContainerState_CONTAINER_EXITED),
+	}
+	sandboxLayout = layout{
+		itemState: 3, itemCreatedAt: 4, statusLabels: 7,
+		itemField: [18]protowire.Number{1: 1, 2: 2, 7: 5, 8: 6, 9: 7},
+		ended:     uint64(runtimeapi.PodSandboxState_SANDBOX_NOTREADY),
+	}
+)
+
+func layoutOf(kind state.Kind) *layout {
+	if kind == state.Sandbox {
+		return &sandboxLayout
+	}
+	return &containerLayout
+}
+
+func stateOf(kind state.Kind, wire int32) state.State {
+	if kind == state.Sandbox {
+		if wire == int32(runtimeapi.PodSandboxState_SANDBOX_READY) {
+			return state.Live
+		}
+		return state.Exited
+	}
+	switch runtimeapi.ContainerState(wire) {
+	case runtimeapi.ContainerState_CONTAINER_CREATED:
+		return state.Created
+	case runtimeapi.ContainerState_CONTAINER_RUNNING:
+		return state.Live
+	case runtimeapi.ContainerState_CONTAINER_EXITED:
+		return state.Exited
+	default:
+		return state.Unknown
+	}
+}
+
+func (f field) int32() int32 { return int32(f.varint) } // protobuf truncates so
+
+// Item is what a scan takes from one entry of a list. Its strings share the
+// reply's memory, and must not outlive the call.
+type Item struct {
+	ID string
+	// Parent is a container's sandbox id, or a sandbox's pod UID.
+	Parent string
+	State  state.State
+}
+
+// ScanList visits each entry in a reply to a list call or its streaming twin.
+func ScanList(kind state.Kind, reply Raw, visit func(Item)) error {
+	stateField, whole := layoutOf(kind).itemState, true
+	ok := walk(reply, func(entry field) {
+		if !entry.isBytes(1) {
+			return
+		}
+		var (
+			item Item
+			wire int32
+		)
+		ok := walk(entry.bytes, func(f field) {
+			switch {
+			case f.isBytes(1):
+				item.ID = f.text()
+			case f.isVarint(stateField):
+				wire = f.int32()
+			case f.isBytes(2) && kind == state.Container:
+				item.Parent = f.text()
+			case f.isBytes(2):
+				whole = walk(f.bytes, func(metadata field) {
+					if metadata.isBytes(2) {
+						item.Parent = metadata.text()
+					}
+				}) && whole
+			}
+		})
+		if whole = whole && ok; whole {
+			item.State = stateOf(kind, wire)
+			visit(item)
+		}
+	})
+	if !ok || !whole {
+		return errMalformed
+	}
+	return nil
+}
+
+// Glimpse is what a scan takes from a status.
+type Glimpse struct {
+	ID       string
+	State    state.State
+	ExitCode int32
+	status   []byte
+}
+
+func glimpse(kind state.Kind, status []byte) Glimpse {
+	g, wire := Glimpse{status: status}, int32(0)
+	ok := walk(status, func(f field) {
+		switch {
+		case f.isBytes(1):
+			g.ID = f.text()
+		case f.isVarint(3):
+			wire = f.int32()
+		case f.isVarint(7) && kind == state.Container:
+			g.ExitCode = f.int32()
+		}
+	})
+	if !ok {
+		return Glimpse{}
+	}
+	g.State = stateOf(kind, wire)
+	return g
+}
+
+// ScanStatus reads a reply to ContainerStatus or PodSandboxStatus. The latter
+// may also list the sandbox's containers: it does if it has any or a timestamp.
+func ScanStatus(kind state.Kind, reply Raw) (g Glimpse, containers []Glimpse, lists bool) {
+	walk(reply, func(f field) {
+		switch {
+		case f.isBytes(1) && g.status == nil:
+			g = glimpse(kind, f.bytes)
+		case f.isBytes(1): // a message may come in parts
+			g = glimpse(kind, slices.Concat(g.status, f.bytes))
+		case f.isBytes(3) && kind == state.Sandbox:
+			containers, lists = append(containers, glimpse(state.Container, f.bytes)), true
+		case f.isVarint(4) && kind == state.Sandbox:
+			lists = lists || f.varint != 0
+		}
+	})
+	return g, containers, lists
+}
+
+// ScanEvent returns the statuses of the exited containers in a ContainerEventResponse.
+func ScanEvent(event Raw) (exited []Glimpse) {
+	walk(event, func(f field) {
+		if !f.isBytes(5) {
+			return
+		}
+		if g := glimpse(state.Container, f.bytes); g.State == state.Exited {
+			exited = append(exited, g)
+		}
+	})
+	return exited
+}
+
+// ScanID returns field 1 of a message, where requests about one sandbox or
+// container, and the replies that make one, have its id. It is empty if the
+// message is malformed.
+func ScanID(msg Raw) (id string) {
+	ok := walk(msg, func(f field) {
+		if f.isBytes(1) {
+			id = f.text()
+		}
+	})
+	if !ok {
+		return ""
+	}
+	return id
+}
+
+// Verbose reports whether a request has that flag set, as field number n.
+func Verbose(req Raw, n protowire.Number) (verbose bool) {
+	walk(req, func(f field) {
+		if f.isVarint(n) {
+			verbose = f.varint != 0
+		}
+	})
+	return verbose
+}

@@ -1,0 +1,170 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+// metrics counts as things happen, and reads the rest from the server at each
+// scrape. Every label value comes from a fixed set.
+type metrics struct {
+	server   *Server
+	listener net.Listener // nil if metrics are off
+
+	calls, decisions, failures *prometheus.CounterVec
+	durations                  *prometheus.HistogramVec
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("cri_ledger_"+name, help, labels, nil)
+}
+
+var (
+	buildInfo    = describe("build_info", "The version and mode, as labels.", "version", "mode")
+	podsByPhase  = describe("pods", "Pods in the ledger that are not gone.", "phase")
+	tombstones   = describe("tombstones", "Lost records that are shown in the runtime's place.", "kind")
+	backlog      = describe("reclaim_backlog", "Inactive pods that still hold something after their grace.")
+	sourceSynced = describe("source_synced", "Whether a source of facts about pods works.", "source")
+	runtimeUp    = describe("runtime_up", "Whether the runtime answered the last list.")
+	storeHealthy = describe("store_healthy", "Whether changes to the ledger reach the disk.")
+	storeCommits = describe("store_commits_total", "Commits to the ledger file.")
+	storeSize    = describe("store_size_bytes", "Size of the ledger file.")
+	storeAside   = describe("store_set_aside_files", "Ledger files that were set aside as damaged or foreign.")
+)
+
+func newMetrics(s *Server) (*metrics, error) {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "cri_ledger", Name: name, Help: help}, labels)
+	}
+	m := &metrics{
+		server:    s,
+		calls:     counter("calls_total", "Calls served, by gRPC status code.", "method", "code"),
+		decisions: counter("decisions_total", "Decisions taken, or in observe mode those that would have been.", "decision"),
+		failures:  counter("reclaim_failures_total", "Tries at a step of reclaiming that failed.", "step"),
+		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Namespace: "cri_ledger", Name: "call_duration_seconds", Help: "Time to serve a call, the runtime's included.",
+			Buckets: prometheus.ExponentialBuckets(0.0005, 4, 10),
+		}, []string{"method"}),
+	}
+	for _, kind := range state.Decisions {
+		m.decision(kind)
+	}
+	for step := range state.Reclaimed {
+		m.failures.WithLabelValues(step.String())
+	}
+	if address := s.cfg.MetricsAddress; address != "" {
+		var err error
+		if m.listener, err = (&net.ListenConfig{}).Listen(context.Background(), "tcp", address); err != nil {
+			return nil, fmt.Errorf("--metrics-address: %w", err)
+		}
+	}
+	return m, nil
+}
+
+func (m *metrics) decision(kind state.EventKind) prometheus.Counter {
+	return m.decisions.WithLabelValues(strings.ReplaceAll(string(kind), " ", "_"))
+}
+
+func (m *metrics) decided(kind state.EventKind) { m.decision(kind).Inc() }
+
+func (m *metrics) reclaimFailed(step state.Step) { m.failures.WithLabelValues(step.String()).Inc() }
+
+// callRecorder returns what counts a method's calls. Its series appear with the first call.
+func (m *metrics) callRecorder(method string) func(start time.Time, err error) {
+	if m.listener == nil {
+		return func(time.Time, error) {}
+	}
+	duration := sync.OnceValue(func() prometheus.Observer { return m.durations.WithLabelValues(method) })
+	return func(start time.Time, err error) {
+		duration().Observe(time.Since(start).Seconds())
+		code := status.Code(err)
+		if code > codes.Unauthenticated {
+			code = codes.Unknown
+		}
+		m.calls.WithLabelValues(method, code.String()).Inc()
+	}
+}
+
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(m, out) }
+
+// Collect implements prometheus.Collector.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	s := m.server
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	flag := map[bool]int{true: 1}
+
+	phases := map[state.Phase]int{state.Pending: 0, state.Running: 0, state.Stopped: 0, state.Succeeded: 0, state.Failed: 0}
+	kinds := map[state.Kind]int{state.Sandbox: 0, state.Container: 0}
+	overdue := 0
+	for _, p := range s.ledger.Pods() {
+		phases[p.Verdict().Phase] += flag[!p.Gone() && !p.Forgotten]
+		for r := range p.All {
+			kinds[r.Kind] += flag[p.IsTombstone(r)]
+		}
+		due, pending := s.graceOver(p)
+		overdue += flag[pending && time.Until(due) <= 0]
+	}
+	for phase, n := range phases {
+		gauge(podsByPhase, n, string(phase))
+	}
+	for kind, n := range kinds {
+		gauge(tombstones, n, string(kind))
+	}
+	for _, source := range s.sources() {
+		gauge(sourceSynced, flag[source.GetSynced()], source.GetName())
+	}
+	health := s.ledger.Health()
+	gauge(buildInfo, 1, s.cfg.Version, s.mode())
+	gauge(backlog, overdue)
+	gauge(runtimeUp, flag[s.runtimeFault.get() == nil])
+	gauge(storeHealthy, flag[health.Err == nil])
+	gauge(storeSize, int(health.Size))
+	gauge(storeAside, len(health.SetAside))
+	out <- prometheus.MustNewConstMetric(storeCommits, prometheus.CounterValue, float64(health.Commits))
+}
+
+// serve serves /metrics, /healthz and /readyz until ctx ends.
+func (m *metrics) serve(ctx context.Context) {
+	if m.listener == nil {
+		return
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m, m.calls, m.decisions, m.failures, m.durations,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	check := func(fault func() error) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			if err := fault(); err != nil {
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+				return
+			}
+			_, _ = fmt.Fprintln(w, "ok")
+		}
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}))
+	mux.Handle("GET /healthz", check(func() error { return nil }))
+	mux.Handle("GET /readyz", check(m.server.runtimeFault.get))
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(m.listener); !errors.Is(err, http.ErrServerClosed) {
+		m.server.log.Error("metrics are no longer served", zap.Error(err))
+	}
+}

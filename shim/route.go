@@ -1,0 +1,117 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+// call is a call whose request has been received.
+type call struct {
+	cri.Call
+
+	req    cri.Raw
+	caller state.Caller
+	// kind is what the method is about, where one handler serves both kinds.
+	kind state.Kind
+}
+
+func (c *call) context() context.Context { return c.Client.Context() }
+
+func (c *call) forward() (cri.Raw, error) { return c.Forward(c.req) }
+
+// route is how a method is served. With neither handler it is piped, which
+// suits a call of any shape.
+type route struct {
+	unary  func(*call) (cri.Raw, error)
+	stream func(*call) error
+	kind   state.Kind
+	done   func(start time.Time, err error)
+}
+
+// unknownMethod is the key of the route for methods that the CRI does not have.
+const unknownMethod = "other"
+
+// newRoutes lists every call that the proxy looks into.
+func (s *Server) newRoutes() map[string]*route {
+	routes := map[string]*route{
+		runtimeapi.RuntimeService_Status_FullMethodName:             {unary: s.runtimeStatus},
+		runtimeapi.RuntimeService_GetContainerEvents_FullMethodName: {stream: s.events},
+
+		runtimeapi.RuntimeService_RunPodSandbox_FullMethodName:   {unary: s.runSandbox},
+		runtimeapi.RuntimeService_CreateContainer_FullMethodName: {unary: s.createContainer},
+		runtimeapi.RuntimeService_StartContainer_FullMethodName:  {unary: s.startContainer},
+
+		runtimeapi.RuntimeService_ListPodSandbox_FullMethodName:     {kind: state.Sandbox, unary: s.list},
+		runtimeapi.RuntimeService_StreamPodSandboxes_FullMethodName: {kind: state.Sandbox, stream: s.streamList},
+		runtimeapi.RuntimeService_PodSandboxStatus_FullMethodName:   {kind: state.Sandbox, unary: s.status},
+		runtimeapi.RuntimeService_StopPodSandbox_FullMethodName:     {kind: state.Sandbox, unary: s.stopCall},
+		runtimeapi.RuntimeService_RemovePodSandbox_FullMethodName:   {kind: state.Sandbox, unary: s.removeCall},
+
+		runtimeapi.RuntimeService_ListContainers_FullMethodName:   {kind: state.Container, unary: s.list},
+		runtimeapi.RuntimeService_StreamContainers_FullMethodName: {kind: state.Container, stream: s.streamList},
+		runtimeapi.RuntimeService_ContainerStatus_FullMethodName:  {kind: state.Container, unary: s.status},
+		runtimeapi.RuntimeService_StopContainer_FullMethodName:    {kind: state.Container, unary: s.stopCall},
+		runtimeapi.RuntimeService_RemoveContainer_FullMethodName:  {kind: state.Container, unary: s.removeCall},
+
+		unknownMethod: {done: s.metrics.callRecorder(unknownMethod)},
+	}
+	add := func(service, method string, fallback *route) {
+		name := "/" + service + "/" + method
+		if routes[name] == nil {
+			routes[name] = fallback
+		}
+		routes[name].done = s.metrics.callRecorder(method)
+	}
+	for _, service := range []*grpc.ServiceDesc{&runtimeapi.RuntimeService_ServiceDesc, &runtimeapi.ImageService_ServiceDesc} {
+		for _, m := range service.Methods {
+			add(service.ServiceName, m.MethodName, &route{unary: (*call).forward})
+		}
+		for _, m := range service.Streams {
+			add(service.ServiceName, m.StreamName, &route{})
+		}
+	}
+	return routes
+}
+
+// handle is the one handler of both CRI services and of whatever else comes.
+func (s *Server) handle(client grpc.ServerStream) error {
+	start := time.Now()
+	method, _ := grpc.MethodFromServerStream(client)
+	r := s.routes[method]
+	if r == nil {
+		r = s.routes[unknownMethod]
+	}
+	err := r.serve(&call{
+		Call:   cri.Call{Method: method, Client: client, Runtime: s.runtime.Conn},
+		caller: callerOf(client.Context()), kind: r.kind,
+	})
+	r.done(start, err)
+	return err
+}
+
+func (r *route) serve(c *call) (err error) {
+	if r.unary == nil && r.stream == nil {
+		return c.Pipe()
+	}
+	switch c.req, err = c.Request(); {
+	case errors.Is(err, io.EOF):
+		return c.Pipe() // a call with no request is the runtime's to judge
+	case err != nil:
+		return err
+	case r.stream != nil:
+		return r.stream(c)
+	}
+	reply, err := r.unary(c)
+	if err != nil {
+		return err
+	}
+	return c.Finish(reply)
+}

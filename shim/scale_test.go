@@ -1,0 +1,74 @@
+package shim
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+// crowded has so many pods running, and ten times as many that have finished
+// and that the runtime no longer has. A tenth of those are shown as tombstones.
+func crowded(b *testing.B, pods int) *rig {
+	r := newRig(b)
+	var ended []string
+	for i := range 11 * pods {
+		name := fmt.Sprint("pod", i)
+		config := staticPod(name)
+		if i >= 2*pods {
+			config = plainPod(name)
+		}
+		sandbox := r.direct.run(config)
+		if container := r.direct.start(sandbox, name, "main"); i >= pods {
+			ended = append(ended, sandbox, container)
+		}
+	}
+	learnt := func() bool {
+		return r.server.relist(b.Context(), state.Sandbox, cri.Filter{}) == nil && r.server.relist(b.Context(), state.Container, cri.Filter{}) == nil
+	}
+	await(b, "adoption", learnt)
+	r.runtime.Lose(ended...)
+	await(b, "the loss", learnt)
+	for i := 2 * pods; i < len(ended); i += 2 {
+		p, _ := r.server.ledger.Record(state.Sandbox, ended[i])
+		r.server.update(p.UID, func(p *state.Pod) {
+			p.Remove(ended[i], state.Other)
+			p.Removed(ended[i], true)
+			p.Advance(state.Reclaimed, nil, nil)
+		})
+	}
+	r.server.ledger.Flush()
+	return r
+}
+
+// BenchmarkScale shows how work grows with ten times the node. Its figures
+// take in the in-memory runtime and the client, which share the process.
+func BenchmarkScale(b *testing.B) {
+	for _, pods := range []int{110, 1100} {
+		b.Run(fmt.Sprint("pods=", pods), func(b *testing.B) {
+			r := crowded(b, pods)
+			relist := func(b *testing.B) {
+				expect(b, "records listed", 4*pods, len(r.kubelet.sandboxes())+len(r.kubelet.containers(nil)))
+			}
+			for _, work := range []struct {
+				name string
+				do   func(*testing.B)
+			}{
+				{"relist", relist},
+				{"commit", func(*testing.B) {
+					r.server.update("pod0", func(p *state.Pod) { p.Refusals++ })
+					r.server.ledger.Flush()
+				}},
+				{"restart", func(b *testing.B) { r.restart(); relist(b) }},
+			} {
+				b.Run(work.name, func(b *testing.B) {
+					b.ReportAllocs()
+					for b.Loop() {
+						work.do(b)
+					}
+				})
+			}
+		})
+	}
+}

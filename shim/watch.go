@@ -1,0 +1,135 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+const (
+	relistPeriod = time.Second
+	// relistSlack lets a kubelet, which lists a second after its last list ended, come first.
+	relistSlack = 200 * time.Millisecond
+	// relistWait bounds a relist on a runtime that hangs.
+	relistWait = 10 * time.Second
+)
+
+func (s *Server) listedAt(kind state.Kind) *atomic.Pointer[time.Time] {
+	if kind == state.Sandbox {
+		return &s.sandboxesListed
+	}
+	return &s.containersListed
+}
+
+// relistLoop lists the runtime's records each second in which no client has.
+func (s *Server) relistLoop(ctx context.Context) {
+	for {
+		wait := relistPeriod + relistSlack
+		for _, kind := range []state.Kind{state.Sandbox, state.Container} {
+			if at := s.listedAt(kind).Load(); at != nil && time.Since(*at) < relistPeriod+relistSlack {
+				wait = min(wait, relistPeriod+relistSlack-time.Since(*at))
+				continue
+			}
+			wait = min(wait, relistPeriod)
+			bounded, cancel := context.WithTimeout(ctx, relistWait)
+			err := s.relist(bounded, kind, cri.Filter{})
+			cancel()
+			if errors.Is(err, errStatusUnread) {
+				err = nil // the list was answered, and the next one asks again
+			}
+			if ctx.Err() == nil {
+				s.runtimeAnswered(err)
+			}
+		}
+		if !sleep(ctx, wait) {
+			return
+		}
+	}
+}
+
+var errNotAsked = errors.New("the runtime has not been asked yet")
+
+func (s *Server) runtimeAnswered(err error) {
+	if was := s.runtimeFault.get(); err != nil && (was == nil || errors.Is(was, errNotAsked)) {
+		s.log.Warn("the runtime does not answer: calls fail until it does", zap.Error(err))
+	}
+	s.runtimeFault.set(err)
+}
+
+func (s *Server) knownTraits(ctx context.Context) (*cri.Traits, error) {
+	if traits := s.traits.Load(); traits != nil {
+		return traits, nil
+	}
+	return s.learnTraits(ctx)
+}
+
+func (s *Server) learnTraits(ctx context.Context) (*cri.Traits, error) {
+	ctx, cancel := askContext(ctx)
+	defer cancel()
+	traits, err := s.runtime.Traits(ctx)
+	if err == nil {
+		s.traits.Store(traits)
+	}
+	return traits, err
+}
+
+// eventLoop asks each runtime process what it is, and listens to its events
+// where they are broadcast. They only make learning quicker.
+func (s *Server) eventLoop(ctx context.Context) {
+	for pause := time.Duration(0); sleep(ctx, pause); pause = 200 * time.Millisecond {
+		traits, err := s.learnTraits(ctx)
+		if err != nil {
+			continue
+		}
+		s.log.Info("connected to the runtime", zap.String("name", traits.Name), zap.String("version", traits.Version))
+		for traits.Broadcasts && s.runtime.Conn.GetState() == connectivity.Ready {
+			err := s.runtime.Events(ctx, s.takeEvent)
+			if errors.Is(err, io.EOF) || status.Code(err) == codes.Unimplemented || status.Code(err) == codes.Unavailable || !sleep(ctx, relistPeriod) {
+				break
+			}
+		}
+		s.runtime.Conn.WaitForStateChange(ctx, connectivity.Ready)
+	}
+}
+
+// takeEvent never waits, so that the stream cannot back up. An event may be
+// old, so only an exit is believed, and only of a record that is still there.
+func (s *Server) takeEvent(event cri.Raw) {
+	for _, g := range cri.ScanEvent(event) {
+		if p, r := s.ledger.Record(state.Container, g.ID); r != nil && unfinished(r) {
+			s.glimpsed(p.UID, r, g)
+		}
+	}
+}
+
+// events serves GetContainerEvents. It has no end of its own, so shutdown ends it.
+func (s *Server) events(c *call) error {
+	ctx, cancel := context.WithCancel(c.context())
+	defer cancel()
+	go func() {
+		select {
+		case <-s.draining:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	err := c.Stream(ctx, c.req, func(event cri.Raw) error {
+		s.takeEvent(event)
+		s.ledger.FlushExits()
+		return c.Reply(event)
+	})
+	if ctx.Err() != nil && c.context().Err() == nil {
+		return status.Error(codes.Unavailable, "cri-ledger is shutting down")
+	}
+	return err
+}
