@@ -38,6 +38,8 @@ func TestABadLedgerIsSetAsideAndTheNodeGoesOn(t *testing.T) {
 		"from another machine":  {0, replacing(here, strings.Repeat("a", len(here)))},
 		"one value changed":     {49, replacing(`"7","status":"x`, `"7","status":"y`)},
 		"one record is invalid": {49, replacing(string(sealed(text("7", 600))), string(sealed(text("8", 600))))},
+		"a page's first key":    {49, replacing("0"+string(sealed(text("0", 600))), "1"+string(sealed(text("0", 600))))},
+		"a meta page flipped":   {50, func(b []byte) []byte { b[pageSize+64] ^= 4; return b }},
 		"format flipped to 3":   {50, replacing("format1", "format3")},
 		"format flipped to 9":   {50, replacing("format1", "format9")},
 		"machine flipped":       {50, replacing(here, "1"+here[1:])},
@@ -86,6 +88,26 @@ func TestASalvageThatIsCutShortLosesNothingMore(t *testing.T) {
 			expectOnDisk(t, crashed, want)
 		})
 	}
+}
+
+func TestADirectoryInTheLedgersPlaceIsSetAside(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Mkdir(filepath.Join(dir, Name), 0o700))
+	l := load(t, dir)
+	defer l.Close()
+	l.commit(t, pods(1))
+	expectOnDisk(t, dir, pods(1))
+	expectAside(t, dir, nil)
+}
+
+func TestAPanicOfBboltIsDamage(t *testing.T) {
+	dir := filled(t, pods(2))
+	before, l := fileIn(t, dir), load(t, dir)
+	defer l.Close()
+	swap(t, &openBolt, func(string, os.FileMode, *bolt.Options) (*bolt.DB, error) { openBolt = bolt.Open; panic("a bad page") })
+	l.commit(t, pods(3))
+	expectOnDisk(t, dir, pods(3))
+	expectAside(t, dir, before)
 }
 
 func TestALedgerIsSetAsideWithoutHardLinks(t *testing.T) {
@@ -150,7 +172,7 @@ func TestABranchThatPointsToItselfLosesOnlyThatChild(t *testing.T) {
 	looped := bytes.Clone(data)
 	binary.NativeEndian.PutUint64(looped[root*pageSize+headerSize+8:], uint64(root))
 	got, err := Read(dirWith(t, looped), valid)
-	if expectError(t, err, "pages are cut off"); len(got) < len(all)/2 || len(got) == len(all) {
+	if expectError(t, err, "pages unread"); len(got) < len(all)/2 || len(got) == len(all) {
 		t.Errorf("%d of %d records", len(got), len(all))
 	}
 
@@ -167,6 +189,10 @@ func TestABranchThatPointsToItselfLosesOnlyThatChild(t *testing.T) {
 // eachFlip calls try with one bit of data flipped, and a directory to work in.
 func eachFlip(t *testing.T, data []byte, samples int, try func(dir string)) {
 	dir, r := filepath.Join(t.TempDir(), "state"), rand.New(rand.NewPCG(1, 2))
+	swap(t, &openBolt, func(path string, mode os.FileMode, o *bolt.Options) (*bolt.DB, error) {
+		o.NoSync, o.NoGrowSync = true, true // for speed
+		return bolt.Open(path, mode, o)
+	})
 	var bits []int
 	for bit := range 8 * len(data) {
 		if *flips == "all" || *flips == "headers" && bit/8%pageSize < 256 {
@@ -203,6 +229,12 @@ func TestAFlippedBitLosesNothingInSilence(t *testing.T) {
 				whole, reported := equal(l.memory, c.all), l.logs.FilterMessageSnippet("is damaged").Len() > 0
 				if outcomes[fmt.Sprintf("whole=%t reported=%t", whole, reported)]++; !whole && !reported {
 					t.Fatalf("%d of %d records, logs %v", len(l.memory), len(c.all), l.logs.All())
+				}
+				for uid, text := range l.memory {
+					if !bytes.Equal(text, c.all[uid]) {
+						outcomes["with an older record"]++
+						break
+					}
 				}
 				// Writing every record again touches every page, and uses up the free ones.
 				changes := records{}

@@ -1,16 +1,24 @@
+// Package ledgerfile keeps the ledger's records in one bbolt file, of format 1:
+//
+//	meta/format     the format version, in decimal
+//	meta/machine    the machine id of the node that wrote it
+//	pods/<uid>      CRC-32C of the text (4 bytes, big-endian), then the text
+//
+// A change that an older release would misread needs a new version. One flipped
+// bit turns "1" into "3", "5" or "9", so every version after "2" must prove
+// itself by a further key, meta/format-proof, which format 1 never has.
 package ledgerfile
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -21,8 +29,13 @@ import (
 // Name is the ledger's name in the state directory.
 const Name = "ledger.db"
 
-// Tests replace these, to play a faulty disk.
-var mkdirAll, readAt, link, rename, openBolt = os.MkdirAll, (*os.File).ReadAt, os.Link, os.Rename, bolt.Open
+var (
+	// ErrDamaged marks a file that could be read, and is not as it was written.
+	ErrDamaged        = errors.New("damaged")
+	errNewer, errHeld = errors.New("written by a newer cri-ledger"), errors.New("another cri-ledger holds")
+	// Tests replace these, to play a faulty disk.
+	mkdirAll, readAt, link, rename, openBolt = os.MkdirAll, (*os.File).ReadAt, os.Link, os.Rename, bolt.Open
+)
 
 // File is the ledger's file, for one goroutine at a time.
 type File struct {
@@ -31,19 +44,19 @@ type File struct {
 	log           *zap.Logger
 	dir           *os.File // holds the lock against a second instance
 	db            *bolt.DB
-	info          os.FileInfo       // of the file that was loaded or made
-	txid          uint64            // its last commit, or 0 if it has to be made anew
-	bad           error             // why it must be set aside first
-	loaded        map[string][]byte // from Open, until Load takes it
+	info          fs.FileInfo // of the file that was loaded or made
+	txid          uint64      // its last commit, or 0 if it has to be made anew
+	bad           error       // why it must be set aside first
 }
 
 // Open fails only if another instance holds dir, the file's format is newer, or dir can never be
 // a directory. A fault of the disk shows in Load and Commit. A record that fails valid is a bad one.
-func Open(dir, machine string, valid func(uid string, text []byte) error, log *zap.Logger) (f *File, err error) {
-	f = &File{path: filepath.Join(dir, Name), machine: machine, valid: valid, log: log}
-	f.loaded, err = f.Load()
+func Open(dir, machine string, valid func(uid string, text []byte) error, log *zap.Logger) (*File, error) {
+	f := &File{path: filepath.Join(dir, Name), machine: machine, valid: valid, log: log}
 	final := []error{errHeld, syscall.ENOTDIR, syscall.ENOENT, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL}
-	if errors.Is(err, errNewer) || f.dir == nil && slices.ContainsFunc(final, func(e error) bool { return errors.Is(err, e) }) {
+	if err := f.lock(); slices.ContainsFunc(final, func(e error) bool { return errors.Is(err, e) }) {
+		return nil, err
+	} else if _, err := f.check(nil); errors.Is(err, errNewer) {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
@@ -52,34 +65,34 @@ func Open(dir, machine string, valid func(uid string, text []byte) error, log *z
 // lock makes and locks the state directory, again if it has been deleted since.
 func (f *File) lock() error {
 	path := filepath.Dir(f.path)
-	if _, err := os.Stat(path); f.dir != nil && !errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Stat(path); f.dir != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err := mkdirAll(path, 0o700); err != nil {
-		return fmt.Errorf("make the state directory %s: %w", path, err)
 	}
-	dir, err := os.Open(path)
-	if err == nil {
-		err = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-	}
-	if _, f.dir = f.dir.Close(), dir; err == nil {
+	_ = f.dir.Close() // only opened to be locked, and perhaps nil
+	made := mkdirAll(path, 0o700)
+	dir, err := os.OpenFile(path, syscall.O_DIRECTORY, 0)
+	if f.dir, err = dir, cmp.Or(made, err, syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)); err == nil {
 		return nil
 	} else if _, f.dir = dir.Close(), nil; errors.Is(err, syscall.EWOULDBLOCK) {
 		return fmt.Errorf("%w the state directory %s", errHeld, path)
 	}
-	return fmt.Errorf("lock the state directory %s: %w", path, err)
+	return fmt.Errorf("make or lock the state directory %s: %w", path, err)
+}
+
+// check reads the pages that a commit of changes would touch. A loop among them would overflow bbolt's stack.
+func (f *File) check(changes map[string][]byte) (*walk, error) {
+	return read(f.path, f.machine, slices.AppendSeq([]string{}, maps.Keys(changes)), func(string, []byte) error { return nil })
 }
 
 // Load returns the text of every good record, by UID. The next Commit sets a
 // damaged or foreign file aside. After an error, call Load again before Commit.
-func (f *File) Load() (records map[string][]byte, err error) {
-	if records, f.loaded = f.loaded, nil; records != nil {
-		return records, nil
-	} else if err := f.lock(); err != nil {
+func (f *File) Load() (map[string][]byte, error) {
+	if err := f.lock(); err != nil {
 		return nil, err
 	}
 	w, err := read(f.path, f.machine, nil, f.valid)
 	switch {
-	case err != nil && !errors.Is(err, os.ErrNotExist):
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	case w.foreign:
 		f.bad, w.records = errors.New("it was written on another machine"), map[string][]byte{}
@@ -87,7 +100,7 @@ func (f *File) Load() (records map[string][]byte, err error) {
 		f.bad = w.damage
 		f.log.Error("the ledger is damaged: going on with its good records", zap.Error(w.damage))
 	case w.metas == 1:
-		f.log.Warn("the ledger's last commit may be lost, as after a power cut", zap.String("path", f.path))
+		f.log.Warn("a meta page of the ledger is unreadable, as after a power cut: the last commit may be lost", zap.String("path", f.path))
 	}
 	f.info, f.txid = w.info, w.txid
 	return w.records, nil
@@ -109,82 +122,71 @@ func (f *File) Commit(changes map[string][]byte, all func() map[string][]byte) (
 	if err := f.lock(); err != nil {
 		return false, err
 	}
-	// The pages that bbolt will touch are checked first: a loop among them would overflow the stack.
-	w, err := read(f.path, f.machine, slices.AppendSeq([]string{}, maps.Keys(changes)), func(string, []byte) error { return nil })
-	switch {
-	case errors.Is(err, os.ErrNotExist):
+	records := maps.Collect(maps.All(changes))
+	switch w, err := f.check(changes); {
+	case errors.Is(err, fs.ErrNotExist):
 		f.bad = nil
 	case err != nil && !errors.Is(err, errNewer):
 		return false, err
-	case !os.SameFile(f.info, w.info) || f.txid != 0 && f.txid != w.txid:
-		f.info, f.bad = w.info, cmp.Or(w.damage, errors.New("it was replaced while in use"))
-	case f.txid == 0 || f.bad != nil:
-	case w.damage != nil || err != nil:
-		f.bad = cmp.Or(w.damage, err)
-	default:
-		if wrote, err = f.write(f.path, changes); !errors.Is(err, ErrDamaged) {
-			return wrote, err
+	case !os.SameFile(f.info, w.info) || f.txid != 0 && (f.txid != w.txid || w.foreign || w.damage != nil || err != nil):
+		f.info, f.bad = w.info, cmp.Or(f.bad, w.damage, errors.New("it was replaced while in use"))
+	case f.txid != 0 && f.bad == nil:
+		maps.DeleteFunc(records, func(uid string, text []byte) bool { return slices.Equal(text, w.records[uid]) })
+		if err = f.write(f.path, records); !errors.Is(err, ErrDamaged) {
+			return err == nil && len(records) > 0, err
 		}
 		f.bad = err
 	}
-	records := map[string][]byte{}
 	maps.Copy(records, all())
 	maps.Copy(records, changes)
 	if err = f.replace(records); err != nil {
-		f.txid = 0
-		_, _ = f.closeDB(), os.Remove(f.path+".new") // half a file would keep a full disk full
+		f.txid, _, _ = 0, f.closeDB(), os.Remove(f.path+".new") // half a file would keep a full disk full
 	}
 	return err == nil, err
 }
 
 // write makes one commit. bbolt's panic on a bad page, or a fault in its mapping, is damage.
-func (f *File) write(path string, records map[string][]byte) (wrote bool, err error) {
+func (f *File) write(path string, records map[string][]byte) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil { // bbolt may hold its own locks for good, so it is not closed
-			f.db, wrote, err = nil, false, fmt.Errorf("%w: %v", ErrDamaged, cause)
+			f.db, err = nil, fmt.Errorf("%w: %v", ErrDamaged, cause)
 		}
 	}()
 	if f.db == nil {
-		if f.db, err = openBolt(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType}); err != nil {
-			return false, err
+		f.db, err = openBolt(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
+	}
+	if err != nil || path == f.path && len(records) == 0 {
+		return err
+	}
+	return f.db.Update(func(tx *bolt.Tx) error {
+		txid := uint64(tx.ID())
+		tx.OnCommit(func() { f.txid = txid })
+		pods, err := tx.CreateBucketIfNotExists([]byte("pods"))
+		if meta, _ := tx.CreateBucket([]byte("meta")); meta != nil { // only in a new file
+			err = errors.Join(err, meta.Put([]byte("format"), []byte("1")), meta.Put([]byte("machine"), []byte(f.machine)))
 		}
-	}
-	tx, err := f.db.Begin(true)
-	if err != nil {
-		return false, err
-	}
-	defer func() { _ = tx.Rollback() }() // fails only after a commit
-	if wrote = path != f.path; wrote {
-		err = format(tx, f.machine)
-	}
-	pods, txid := tx.Bucket([]byte("pods")), uint64(tx.ID())
-	for _, uid := range slices.Sorted(maps.Keys(records)) { // unsorted, a large commit takes quadratic time
-		if key, text := []byte(uid), records[uid]; err == nil && text == nil && pods.Get(key) != nil {
-			wrote, err = true, pods.Delete(key)
-		} else if err == nil && text != nil && !bytes.Equal(pods.Get(key), sealed(text)) {
-			wrote, err = true, pods.Put(key, sealed(text))
+		for _, uid := range slices.Sorted(maps.Keys(records)) { // unsorted, a large commit takes quadratic time
+			if records[uid] == nil {
+				err = cmp.Or(err, pods.Delete([]byte(uid)))
+			} else {
+				err = cmp.Or(err, pods.Put([]byte(uid), sealed(records[uid])))
+			}
 		}
-	}
-	if wrote && err == nil {
-		if err = tx.Commit(); err == nil {
-			f.txid = txid
-		}
-	}
-	return wrote && err == nil, err
+		return err
+	})
 }
 
 // replace makes a file aside and renames it. A bad one is set aside by a second
 // name, so that after a crash at any line one of the two is the ledger.
 func (f *File) replace(records map[string][]byte) (err error) {
-	fresh, aside := f.path+".new", f.path+asideInfix+time.Now().UTC().Format("20060102T150405.000000000Z")
-	if _, err = f.closeDB(), os.Remove(fresh); err != nil && !errors.Is(err, os.ErrNotExist) {
+	fresh, aside := f.path+".new", f.path+".set-aside-"+time.Now().UTC().Format("20060102T150405.000000000Z")
+	if _, err = f.closeDB(), os.Remove(fresh); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
-	}
-	for range 2 { // the records go under both meta pages, so that either may be lost
-		if _, err := f.write(fresh, records); err != nil {
-			return err
-		}
+	} else if err = f.write(fresh, records); err != nil {
+		return err
+	} else if err = f.write(fresh, nil); err != nil { // puts the records under both meta pages, so that either may be lost
+		return err
 	}
 	if f.bad != nil {
 		if err = link(f.path, aside); errors.Is(err, syscall.EPERM) { // a file system without hard links
@@ -194,12 +196,10 @@ func (f *File) replace(records map[string][]byte) (err error) {
 			return fmt.Errorf("set aside a bad ledger: %w", err)
 		}
 		f.log.Error("ledger set aside: pods that the runtime has lost may run again", zap.String("to", aside), zap.NamedError("why", f.bad))
-		f.bad = nil
 	}
-	if err := rename(fresh, f.path); err != nil {
-		return err
+	if f.bad, err = nil, rename(fresh, f.path); err == nil {
+		f.info, err = os.Stat(f.path)
 	}
-	f.info, err = os.Stat(f.path)
 	return cmp.Or(err, f.dir.Sync())
 }
 
@@ -216,15 +216,11 @@ func (f *File) Close() error {
 	return f.closeDB()
 }
 
-const asideInfix = ".set-aside-"
-
 // SetAside lists the ledgers in dir that were set aside.
-func SetAside(dir string) (paths []string) {
-	entries, _ := os.ReadDir(dir) // a directory that cannot be read shows in Commit
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), Name+asideInfix) {
-			paths = append(paths, filepath.Join(dir, e.Name()))
-		}
+func SetAside(dir string) []string {
+	paths, _ := fs.Glob(os.DirFS(dir), Name+".set-aside-*") // a directory that cannot be read shows in Commit
+	for i, name := range paths {
+		paths[i] = filepath.Join(dir, name)
 	}
 	return paths
 }

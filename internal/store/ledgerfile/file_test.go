@@ -42,7 +42,7 @@ func TestACommitThatChangesNothingWritesNothing(t *testing.T) {
 	}
 }
 
-func TestEachRecordIsJudgedOnceAndNotKept(t *testing.T) {
+func TestEachRecordIsJudgedOnce(t *testing.T) {
 	calls := 0
 	f, err := Open(filled(t, pods(20)), here, func(string, []byte) error { calls++; return nil }, zap.NewNop())
 	must(t, err)
@@ -50,8 +50,8 @@ func TestEachRecordIsJudgedOnceAndNotKept(t *testing.T) {
 	got, err := f.Load()
 	must(t, err)
 	_, err = f.Commit(records{"1": nil}, nil)
-	if err != nil || calls != 20 || len(got) != 20 || f.loaded != nil {
-		t.Errorf("%d calls, %d records, %d kept, %v", calls, len(got), len(f.loaded), err)
+	if err != nil || calls != 20 || len(got) != 20 {
+		t.Errorf("%d calls, %d records, %v", calls, len(got), err)
 	}
 }
 
