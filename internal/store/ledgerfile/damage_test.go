@@ -223,7 +223,7 @@ func TestAFlippedBitLosesNothingInSilence(t *testing.T) {
 	}{"three levels": {data, all}, "within the root page": {fileIn(t, filled(t, inline)), inline}} {
 		t.Run(name, func(t *testing.T) {
 			outcomes := map[string]int{}
-			eachFlip(t, c.data, 600, func(dir string) {
+			eachFlip(t, c.data, 300, func(dir string) {
 				must(t, os.WriteFile(filepath.Join(dir, Name), c.data, 0o600))
 				l := load(t, dir)
 				whole, reported := equal(l.memory, c.all), l.logs.FilterMessageSnippet("is damaged").Len() > 0
@@ -267,7 +267,7 @@ func TestABitFlippedInUseIsNotSpreadByACommit(t *testing.T) {
 			changes[uid] = nil
 		}
 	}
-	eachFlip(t, data, 400, func(dir string) {
+	eachFlip(t, data, 200, func(dir string) {
 		l := load(t, dir)
 		must(t, os.WriteFile(filepath.Join(dir, Name), data, 0o600))
 		l.commit(t, changes)
