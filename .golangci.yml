@@ -9,9 +9,11 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
+    - forbidigo
     - gocheckcompilerdirectives
     - gocritic
     - godox
@@ -29,12 +31,29 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        # The rules do no I/O, log nothing and share no memory.
+        state:
+          files: ["**/state/*.go", "!$test"]
+          list-mode: strict
+          allow: [cmp, crypto/sha256, encoding/json, fmt, iter, maps, math, regexp, slices, strings, time]
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)|fmt\.(F?[Pp]rint|F?[Ss]can).*|print|println)$
+          msg: package state reads no clock and does no I/O
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - linters: [forbidigo]
+        path-except: ^state/
+      - linters: [forbidigo]
+        path: _test\.go$
 
 formatters:
   enable:

@@ -32,9 +32,9 @@ func (t *Tree) Remove(ctx context.Context, path, uid string) error {
 		}
 		return fmt.Errorf("cgroup %s is not named for this pod, so others may share it", path)
 	}
-	if busy, err := t.Busy(path); err != nil {
+	if occupied, err := t.Occupied(path); err != nil {
 		return err
-	} else if busy {
+	} else if len(occupied) > 0 {
 		return inUse(path)
 	}
 	var doomed []string

@@ -87,21 +87,32 @@ func (t *Tree) Layout() string { return t.layout }
 // looked at counts as having it.
 func (t *Tree) Exists(path string) bool { return len(t.folders(path)) > 0 }
 
-// Busy reports whether a process or thread is in the cgroup or below it, in any hierarchy.
-func (t *Tree) Busy(path string) (bool, error) {
-	if !isClean(path) {
-		return false, fmt.Errorf("%q names no cgroup", path)
-	}
-	for _, dir := range t.folders(path) {
-		pids, err := cgroups.GetAllPids(dir)
-		if len(pids) > 0 {
-			return true, nil
-		}
-		if err != nil && !vanished(err) {
-			return false, fmt.Errorf("look for processes in cgroup %s: %w", path, err)
+// Occupied returns the cgroups at or below path that have a process in them in
+// any hierarchy, relative to path. The path "/" is the whole node.
+func (t *Tree) Occupied(path string) (found []string, err error) {
+	dirs := t.hierarchies
+	if path != "/" {
+		if dirs = t.folders(path); !isClean(path) {
+			return nil, fmt.Errorf("%q names no cgroup", path)
 		}
 	}
-	return false, nil
+	for _, top := range dirs {
+		err = errors.Join(err, filepath.WalkDir(top, func(dir string, entry fs.DirEntry, err error) error {
+			var pids []int
+			if err == nil && entry.IsDir() {
+				pids, err = cgroups.GetPids(dir)
+			}
+			if len(pids) > 0 {
+				found = append(found, "."+strings.TrimPrefix(dir, top))
+			}
+			// A threaded cgroup's processes are listed in its parent.
+			if err != nil && !vanished(err) && !errors.Is(err, unix.EOPNOTSUPP) {
+				return fmt.Errorf("look for processes in cgroup %s: %w", path, err)
+			}
+			return nil
+		}))
+	}
+	return found, err
 }
 
 // folders returns the cgroup's folder in each hierarchy that may have it.

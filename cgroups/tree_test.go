@@ -120,12 +120,14 @@ func TestRemoveClearsEveryHierarchyAndNothingElse(t *testing.T) {
 func TestAProcessInOneHierarchyKeepsThemAll(t *testing.T) {
 	n := newNode(t, "/kubepods/poda/container")
 	n.procs("unified/kubepods/poda", "")
-	if busy, err := n.Busy("/kubepods/poda"); busy || err != nil {
-		t.Errorf("Busy = %v, %v with no process", busy, err)
+	if found, err := n.Occupied("/kubepods/poda"); found != nil || err != nil {
+		t.Errorf("Occupied = %v, %v with no process", found, err)
 	}
 	n.procs("unified/kubepods/poda/container", "42\n")
-	if busy, err := n.Busy("/kubepods/poda"); !busy || err != nil {
-		t.Errorf("Busy = %v, %v with a process in a child", busy, err)
+	for path, want := range map[string]string{"/kubepods/poda": "./container", "/": "./kubepods/poda/container"} {
+		if found, err := n.Occupied(path); strings.Join(found, " ") != want || err != nil {
+			t.Errorf("Occupied(%s) = %v, %v with a process in a child", path, found, err)
+		}
 	}
 	n.expectKept("/kubepods/poda", "a", "still has a process in it")
 }

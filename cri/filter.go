@@ -20,11 +20,6 @@ type Filter struct {
 // UIDLabel is where a kubelet puts the pod's UID, on each sandbox and container.
 const UIDLabel = "io.kubernetes.pod.uid"
 
-// PodFilter selects the records that a kubelet made for a pod.
-func PodFilter(uid string) Filter {
-	return Filter{Labels: map[string]string{UIDLabel: uid}}
-}
-
 // ParseFilter reads a list request. A streaming twin's has the same form.
 func ParseFilter(kind state.Kind, req Raw) (Filter, error) {
 	if kind == state.Sandbox {
@@ -51,7 +46,7 @@ func (f Filter) None() bool {
 }
 
 // Admits reports whether the filter lets r through as a tombstone.
-func (f Filter) Admits(r *state.Record) bool {
+func (f Filter) Admits(r state.Status) bool {
 	if f.State != "" && f.State != state.Exited || !strings.HasPrefix(r.ID, f.ID) || !strings.HasPrefix(r.SandboxID, f.SandboxID) {
 		return false
 	}
@@ -59,7 +54,7 @@ func (f Filter) Admits(r *state.Record) bool {
 		return true
 	}
 	labels, matches := layoutOf(r.Kind).statusLabels, 0
-	walk(r.Status, func(entry field) {
+	walk(r.Wire, func(entry field) {
 		if !entry.isBytes(labels) {
 			return
 		}

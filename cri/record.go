@@ -1,8 +1,11 @@
 package cri
 
 import (
+	"cmp"
 	"maps"
+	"path"
 	"regexp"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -10,97 +13,100 @@ import (
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-// The annotations by which a pod's author steers the proxy. Each takes "true".
-const (
-	IgnoreAnnotation  = "cri-ledger.io/ignore"
-	RunOnceAnnotation = "cri-ledger.io/run-once"
-)
-
 func identity(m *runtimeapi.PodSandboxMetadata, annotations map[string]string) state.Identity {
 	return state.Identity{
 		UID: m.GetUid(), Namespace: m.GetNamespace(), Name: m.GetName(),
-		Origin:  state.Origin(annotations["kubernetes.io/config.source"]),
-		Seen:    annotations["kubernetes.io/config.seen"],
-		Ignore:  annotations[IgnoreAnnotation] == "true",
-		RunOnce: annotations[RunOnceAnnotation] == "true",
+		Origin:     state.Origin(annotations["kubernetes.io/config.source"]),
+		ConfigSeen: annotations["kubernetes.io/config.seen"],
+		Ignore:     annotations["cri-ledger.io/ignore"] == "true",
+		RunOnce:    annotations["cri-ledger.io/run-once"] == "true",
 	}
 }
 
+// Made returns what a successful call made, given the id in its reply. That
+// takes no question to the runtime, which might go unanswered.
+type Made func(id string) state.Status
+
 // ParseRun reads a RunPodSandbox request.
-func ParseRun(req Raw) (state.SandboxRequest, error) {
+func ParseRun(req Raw) (state.Call, Made, error) {
 	var r runtimeapi.RunPodSandboxRequest
 	err := proto.Unmarshal(req, &r)
 	config := r.GetConfig()
-	return state.SandboxRequest{
-		Identity: identity(config.GetMetadata(), config.GetAnnotations()),
-		Attempt:  config.GetMetadata().GetAttempt(),
-		Cgroup:   config.GetLinux().GetCgroupParent(),
+	call := state.Call{
+		Verb: state.RunSandbox, Pod: identity(config.GetMetadata(), config.GetAnnotations()),
+		Attempt: config.GetMetadata().GetAttempt(), Cgroup: config.GetLinux().GetCgroupParent(),
+	}
+	return call, func(id string) state.Status {
+		return sandboxRecord(&runtimeapi.PodSandboxStatus{
+			Id: id, Metadata: config.GetMetadata(), CreatedAt: time.Now().UnixNano(),
+			Labels: config.GetLabels(), Annotations: config.GetAnnotations(), RuntimeHandler: r.GetRuntimeHandler(),
+		})
 	}, err
 }
 
 // ParseCreate reads a CreateContainer request.
-func ParseCreate(req Raw) (sandboxID, name string, err error) {
+func ParseCreate(req Raw) (state.Call, Made, error) {
 	var r runtimeapi.CreateContainerRequest
-	err = proto.Unmarshal(req, &r)
-	return r.GetPodSandboxId(), r.GetConfig().GetMetadata().GetName(), err
+	err := proto.Unmarshal(req, &r)
+	config := r.GetConfig()
+	call := state.Call{Verb: state.CreateContainer, Target: r.GetPodSandboxId(), Name: config.GetMetadata().GetName()}
+	return call, func(id string) state.Status {
+		image := config.GetImage()
+		s := &runtimeapi.ContainerStatus{
+			Id: id, Metadata: config.GetMetadata(), CreatedAt: time.Now().UnixNano(),
+			Image: &runtimeapi.ImageSpec{Image: cmp.Or(image.GetUserSpecifiedImage(), image.GetImage())}, ImageRef: image.GetImage(),
+			Labels: config.GetLabels(), Annotations: config.GetAnnotations(), Mounts: config.GetMounts(),
+		}
+		if dir := r.GetSandboxConfig().GetLogDirectory(); dir != "" && config.GetLogPath() != "" {
+			s.LogPath = path.Join(dir, config.GetLogPath())
+		}
+		return containerRecord(s)
+	}, err
 }
 
-// Status is a status in the ledger's terms. A container's SandboxID is not in
-// it: only lists and requests have that.
-type Status struct {
-	state.Record
-	// Identity is set for a sandbox.
-	Identity *state.Identity
-}
-
-// Decode reads the whole status that a glimpse was taken of.
-func (g Glimpse) Decode(kind state.Kind) (Status, error) {
-	if g.ID == "" {
-		return Status{}, errMalformed
+// Decode reads the whole status, and for a sandbox what that says of its pod. A
+// container's SandboxID is not in it: only lists and requests have that.
+func (p PartialStatus) Decode(kind state.Kind) (state.Status, *state.Identity, error) {
+	if p.ID == "" {
+		return state.Status{}, nil, errMalformed
 	}
 	if kind == state.Sandbox {
-		return sandboxStatus(g.status)
+		var s runtimeapi.PodSandboxStatus
+		err := proto.Unmarshal(p.status, &s)
+		pod := identity(s.GetMetadata(), s.GetAnnotations())
+		return sandboxRecord(&s), &pod, err
 	}
-	return containerStatus(g.status)
+	var s runtimeapi.ContainerStatus
+	err := proto.Unmarshal(p.status, &s)
+	return containerRecord(&s), nil, err
 }
 
 // Kept statuses are encoded the same way each time, so that reading one again
 // is no change to write.
 var stable = proto.MarshalOptions{Deterministic: true}
 
-func sandboxStatus(wire []byte) (Status, error) {
-	var s runtimeapi.PodSandboxStatus
-	if err := proto.Unmarshal(wire, &s); err != nil {
-		return Status{}, err
-	}
-	id := identity(s.GetMetadata(), s.GetAnnotations())
+func sandboxRecord(s *runtimeapi.PodSandboxStatus) state.Status {
 	s.Network = nil // its address may be another pod's by the time that it is shown
 	maps.DeleteFunc(s.Annotations, secret)
-	kept, err := stable.Marshal(&s)
-	return Status{Identity: &id, Record: state.Record{
+	kept, _ := stable.Marshal(s) // what was decoded encodes
+	return state.Status{
 		Kind: state.Sandbox, ID: s.GetId(), Attempt: s.GetMetadata().GetAttempt(),
-		Reading: state.Reading{State: stateOf(state.Sandbox, int32(s.GetState())), CreatedAt: s.GetCreatedAt(), Status: kept},
-	}}, err
+		State: stateOf(state.Sandbox, int32(s.GetState())), CreatedAt: s.GetCreatedAt(), Wire: kept,
+	}
 }
 
-func containerStatus(wire []byte) (Status, error) {
-	var s runtimeapi.ContainerStatus
-	if err := proto.Unmarshal(wire, &s); err != nil {
-		return Status{}, err
-	}
+func containerRecord(s *runtimeapi.ContainerStatus) state.Status {
 	maps.DeleteFunc(s.Annotations, secret)
 	maps.DeleteFunc(s.GetImage().GetAnnotations(), secret)
 	if s.GetStartedAt() <= 0 || s.GetReason() == "StartError" {
 		s.Message = "" // it quotes the command that failed to start
 	}
-	kept, err := stable.Marshal(&s)
-	return Status{Record: state.Record{
+	kept, _ := stable.Marshal(s) // what was decoded encodes
+	return state.Status{
 		Kind: state.Container, ID: s.GetId(), Name: s.GetMetadata().GetName(), Attempt: s.GetMetadata().GetAttempt(),
-		Reading: state.Reading{
-			State: stateOf(state.Container, int32(s.GetState())), CreatedAt: s.GetCreatedAt(),
-			ExitCode: s.GetExitCode(), Reason: s.GetReason(), LogPath: s.GetLogPath(), Status: kept,
-		},
-	}}, err
+		State: stateOf(state.Container, int32(s.GetState())), CreatedAt: s.GetCreatedAt(),
+		ExitCode: s.GetExitCode(), Reason: s.GetReason(), LogPath: s.GetLogPath(), Wire: kept,
+	}
 }
 
 var quotesSpec = regexp.MustCompile(`"(env|command|args)\\*"\s*:`)

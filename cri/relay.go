@@ -6,7 +6,12 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // Call is one call on its way from a client to the runtime. Deadline,
@@ -14,7 +19,7 @@ import (
 type Call struct {
 	Method  string
 	Client  grpc.ServerStream
-	Runtime *grpc.ClientConn
+	Runtime Runtime
 }
 
 var anyStream = &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
@@ -41,15 +46,40 @@ func (c *Call) Reply(reply Raw) error { return c.Client.SendMsg(&reply) }
 func (c *Call) Finish(reply Raw) error { return c.Client.SendMsg((*borrowed)(&reply)) }
 
 // Forward makes a unary call to the runtime, and returns the reply unsent.
-func (c *Call) Forward(req Raw) (Raw, error) {
-	var (
-		reply           Raw
-		header, trailer metadata.MD
-	)
-	err := c.Runtime.Invoke(outgoing(c.Client.Context()), c.Method, &req, (*borrowed)(&reply), grpc.Header(&header), grpc.Trailer(&trailer))
-	_ = c.Client.SetHeader(header) // fails only if the client has left
-	c.Client.SetTrailer(trailer)
-	return reply, err
+func (c *Call) Forward(req Raw) (Raw, state.Outcome, error) {
+	a, err := c.Runtime.invoke(outgoing(c.Client.Context()), c.Method, req)
+	_ = c.Client.SetHeader(a.header) // fails only if the client has left
+	c.Client.SetTrailer(a.trailer)
+	return a.reply, a.outcome(c.Client.Context(), err), err
+}
+
+// answer is all that came back from a unary call.
+type answer struct {
+	reply           Raw
+	header, trailer metadata.MD
+	peer            peer.Peer
+}
+
+func (r Runtime) invoke(ctx context.Context, method string, req Raw) (*answer, error) {
+	a := &answer{}
+	return a, r.Conn.Invoke(ctx, method, &req, (*borrowed)(&a.reply), grpc.Header(&a.header), grpc.Trailer(&a.trailer), grpc.Peer(&a.peer))
+}
+
+// outcome tells the runtime's own no from silence. An error's code cannot: gRPC
+// gives a broken connection one that the runtime uses too. But only the runtime
+// sends metadata, and a call that found no connection has no peer.
+func (a *answer) outcome(ctx context.Context, err error) state.Outcome {
+	switch code := status.Code(err); {
+	case err == nil:
+		return state.Done
+	case ctx.Err() != nil:
+		return state.Abandoned
+	case code == codes.Canceled || code == codes.DeadlineExceeded:
+		return state.NoAnswer
+	case len(a.header)+len(a.trailer) > 0 || a.peer.Addr == nil:
+		return state.Rejected
+	}
+	return state.NoAnswer
 }
 
 // Stream makes a server-streaming call to the runtime under ctx, which must
@@ -85,7 +115,7 @@ func (c *Call) Pipe() error {
 func (c *Call) relay(ctx context.Context, each func(Raw) error, send func(grpc.ClientStream, context.CancelFunc)) error {
 	ctx, cancel := context.WithCancel(outgoing(ctx))
 	defer cancel()
-	up, err := c.Runtime.NewStream(ctx, anyStream, c.Method)
+	up, err := c.Runtime.Conn.NewStream(ctx, anyStream, c.Method)
 	if err != nil {
 		return err
 	}

@@ -13,49 +13,39 @@ import (
 )
 
 // Runtime makes the proxy's own calls to the runtime.
-type Runtime struct{ Conn *grpc.ClientConn }
+type Runtime struct{ Conn grpc.ClientConnInterface }
 
 // IsNotFound reports whether the runtime answered that it has no such record.
 func IsNotFound(err error) bool { return status.Code(err) == codes.NotFound }
 
-// about calls one of two methods, by kind, whose request is just an id.
-func (r Runtime) about(ctx context.Context, kind state.Kind, id, forSandbox, forContainer string) (Raw, error) {
-	method := forContainer
+// about calls the method for this kind, such as StopPodSandbox or ContainerStatus, whose request is just an id.
+func (r Runtime) about(ctx context.Context, prefix string, kind state.Kind, suffix, id string) (*answer, error) {
+	noun := "Container"
 	if kind == state.Sandbox {
-		method = forSandbox
+		noun = "PodSandbox"
 	}
-	req, reply := Raw(appendString(nil, 1, id)), Raw(nil)
-	err := r.Conn.Invoke(ctx, method, &req, &reply)
-	return reply, err
+	return r.invoke(ctx, "/runtime.v1.RuntimeService/"+prefix+noun+suffix, appendString(nil, 1, id))
 }
 
 // Status asks for the status of a sandbox or a container.
-func (r Runtime) Status(ctx context.Context, kind state.Kind, id string) (Status, error) {
-	reply, err := r.about(ctx, kind, id,
-		runtimeapi.RuntimeService_PodSandboxStatus_FullMethodName, runtimeapi.RuntimeService_ContainerStatus_FullMethodName)
+func (r Runtime) Status(ctx context.Context, kind state.Kind, id string) (state.Status, *state.Identity, error) {
+	a, err := r.about(ctx, "", kind, "Status", id)
 	if err != nil {
-		return Status{}, err
+		return state.Status{}, nil, err
 	}
-	g, _, _ := ScanStatus(kind, reply)
-	return g.Decode(kind)
+	status, _, _ := ScanStatus(kind, a.reply)
+	return status.Decode(kind)
 }
 
-// Stop stops a sandbox, or kills a container.
-func (r Runtime) Stop(ctx context.Context, kind state.Kind, id string) error {
-	_, err := r.about(ctx, kind, id,
-		runtimeapi.RuntimeService_StopPodSandbox_FullMethodName, runtimeapi.RuntimeService_StopContainer_FullMethodName)
-	return err
+// TearDown stops or removes a sandbox or a container, by verb. A container gets no grace.
+func (r Runtime) TearDown(ctx context.Context, verb state.Verb, kind state.Kind, id string) (state.Outcome, error) {
+	a, err := r.about(ctx, string(verb), kind, "", id)
+	return a.outcome(ctx, err), err
 }
 
-// Remove removes a sandbox or a container.
-func (r Runtime) Remove(ctx context.Context, kind state.Kind, id string) error {
-	_, err := r.about(ctx, kind, id,
-		runtimeapi.RuntimeService_RemovePodSandbox_FullMethodName, runtimeapi.RuntimeService_RemoveContainer_FullMethodName)
-	return err
-}
-
-// List returns a list reply for ScanList. The filter's State is not used.
-func (r Runtime) List(ctx context.Context, kind state.Kind, f Filter) (reply Raw, err error) {
+// List lists sandboxes or containers. The filter's State is not used.
+func (r Runtime) List(ctx context.Context, kind state.Kind, f Filter) (_ []Item, err error) {
+	var reply Raw
 	if kind == state.Sandbox {
 		req := &runtimeapi.ListPodSandboxRequest{Filter: &runtimeapi.PodSandboxFilter{Id: f.ID, LabelSelector: f.Labels}}
 		err = r.Conn.Invoke(ctx, runtimeapi.RuntimeService_ListPodSandbox_FullMethodName, req, &reply)
@@ -63,7 +53,10 @@ func (r Runtime) List(ctx context.Context, kind state.Kind, f Filter) (reply Raw
 		req := &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{Id: f.ID, PodSandboxId: f.SandboxID, LabelSelector: f.Labels}}
 		err = r.Conn.Invoke(ctx, runtimeapi.RuntimeService_ListContainers_FullMethodName, req, &reply)
 	}
-	return reply, err
+	if err != nil {
+		return nil, err
+	}
+	return ScanList(kind, reply)
 }
 
 // Traits is how one runtime differs from another.
@@ -73,8 +66,8 @@ type Traits struct {
 	StopsSerially bool
 	// Broadcasts: listening to its events takes none away from the kubelet.
 	Broadcasts bool
-	// LeavesRemnants: it may keep a task of a start that was cut short. See package containerd.
-	LeavesRemnants bool
+	// HasTasks: containerd's own API is on the same socket, and knows of tasks that its CRI does not.
+	HasTasks bool
 }
 
 // Traits asks the runtime what it is. One that is not known gets no help and no listener.
@@ -87,7 +80,7 @@ func (r Runtime) Traits(ctx context.Context) (*Traits, error) {
 	switch t.Name {
 	case "containerd":
 		major, _, _ := strings.Cut(strings.TrimPrefix(t.Version, "v"), ".")
-		t.StopsSerially, t.LeavesRemnants = true, true
+		t.StopsSerially, t.HasTasks = true, true
 		t.Broadcasts = len(major) == 1 && major >= "2" && major <= "9"
 	case "cri-o":
 		t.Broadcasts = true

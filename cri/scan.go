@@ -85,7 +85,7 @@ func layoutOf(kind state.Kind) *layout {
 func stateOf(kind state.Kind, wire int32) state.State {
 	if kind == state.Sandbox {
 		if wire == int32(runtimeapi.PodSandboxState_SANDBOX_READY) {
-			return state.Live
+			return state.Running
 		}
 		return state.Exited
 	}
@@ -93,7 +93,7 @@ func stateOf(kind state.Kind, wire int32) state.State {
 	case runtimeapi.ContainerState_CONTAINER_CREATED:
 		return state.Created
 	case runtimeapi.ContainerState_CONTAINER_RUNNING:
-		return state.Live
+		return state.Running
 	case runtimeapi.ContainerState_CONTAINER_EXITED:
 		return state.Exited
 	default:
@@ -112,8 +112,17 @@ type Item struct {
 	State  state.State
 }
 
-// ScanList visits each entry in a reply to a list call or its streaming twin.
-func ScanList(kind state.Kind, reply Raw, visit func(Item)) error {
+// ScanList returns the entries in a reply to a list call, or in those to its streaming twin.
+func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
+	for _, reply := range replies {
+		if !scanList(kind, reply, func(item Item) { items = append(items, item) }) {
+			return nil, errMalformed
+		}
+	}
+	return items, nil
+}
+
+func scanList(kind state.Kind, reply Raw, visit func(Item)) bool {
 	stateField, whole := layoutOf(kind).itemState, true
 	ok := walk(reply, func(entry field) {
 		if !entry.isBytes(1) {
@@ -144,65 +153,62 @@ func ScanList(kind state.Kind, reply Raw, visit func(Item)) error {
 			visit(item)
 		}
 	})
-	if !ok || !whole {
-		return errMalformed
-	}
-	return nil
+	return ok && whole
 }
 
-// Glimpse is what a scan takes from a status.
-type Glimpse struct {
+// PartialStatus is what a scan takes from a status. It shares the message's memory.
+type PartialStatus struct {
 	ID       string
 	State    state.State
 	ExitCode int32
 	status   []byte
 }
 
-func glimpse(kind state.Kind, status []byte) Glimpse {
-	g, wire := Glimpse{status: status}, int32(0)
+func scanOne(kind state.Kind, status []byte) PartialStatus {
+	s, wire := PartialStatus{status: status}, int32(0)
 	ok := walk(status, func(f field) {
 		switch {
 		case f.isBytes(1):
-			g.ID = f.text()
+			s.ID = f.text()
 		case f.isVarint(3):
 			wire = f.int32()
 		case f.isVarint(7) && kind == state.Container:
-			g.ExitCode = f.int32()
+			s.ExitCode = f.int32()
 		}
 	})
 	if !ok {
-		return Glimpse{}
+		return PartialStatus{}
 	}
-	g.State = stateOf(kind, wire)
-	return g
+	s.State = stateOf(kind, wire)
+	return s
 }
 
 // ScanStatus reads a reply to ContainerStatus or PodSandboxStatus. The latter
 // may also list the sandbox's containers: it does if it has any or a timestamp.
-func ScanStatus(kind state.Kind, reply Raw) (g Glimpse, containers []Glimpse, lists bool) {
+func ScanStatus(kind state.Kind, reply Raw) (s PartialStatus, containers []PartialStatus, lists bool) {
 	walk(reply, func(f field) {
 		switch {
-		case f.isBytes(1) && g.status == nil:
-			g = glimpse(kind, f.bytes)
+		case f.isBytes(1) && s.status == nil:
+			s = scanOne(kind, f.bytes)
 		case f.isBytes(1): // a message may come in parts
-			g = glimpse(kind, slices.Concat(g.status, f.bytes))
+			s = scanOne(kind, slices.Concat(s.status, f.bytes))
 		case f.isBytes(3) && kind == state.Sandbox:
-			containers, lists = append(containers, glimpse(state.Container, f.bytes)), true
+			containers, lists = append(containers, scanOne(state.Container, f.bytes)), true
 		case f.isVarint(4) && kind == state.Sandbox:
 			lists = lists || f.varint != 0
 		}
 	})
-	return g, containers, lists
+	return s, containers, lists
 }
 
 // ScanEvent returns the statuses of the exited containers in a ContainerEventResponse.
-func ScanEvent(event Raw) (exited []Glimpse) {
+func ScanEvent(event Raw) (exited []PartialStatus) {
 	walk(event, func(f field) {
 		if !f.isBytes(5) {
 			return
 		}
-		if g := glimpse(state.Container, f.bytes); g.State == state.Exited {
-			exited = append(exited, g)
+		if s := scanOne(state.Container, f.bytes); s.State == state.Exited {
+			exited = append(exited, s)
 		}
 	})
 	return exited

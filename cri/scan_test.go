@@ -83,8 +83,7 @@ func FuzzScan(f *testing.F) {
 	f.Add([]byte{0x0a, 0xff})
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		agree := func(kind state.Kind, valid bool, want []Item) {
-			var got []Item
-			err := ScanList(kind, wire, func(item Item) { got = append(got, item) })
+			got, err := ScanList(kind, wire)
 			if diff := cmp.Diff(want, got); valid && (err != nil || diff != "") {
 				t.Fatalf("%s list: %v (-decoded +scanned)\n%s", kind, err, diff)
 			}
@@ -129,7 +128,7 @@ func BenchmarkScanList(b *testing.B) {
 			b.SetBytes(int64(len(list)))
 			b.ReportAllocs()
 			for b.Loop() {
-				if err := ScanList(state.Container, list, func(Item) {}); err != nil {
+				if _, err := ScanList(state.Container, list); err != nil {
 					b.Fatal(err)
 				}
 			}

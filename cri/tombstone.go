@@ -31,7 +31,7 @@ func appendVarint(b []byte, n protowire.Number, value uint64) []byte {
 func AppendItem(reply Raw, t state.Tombstone) Raw {
 	l := layoutOf(t.Kind)
 	item := make([]byte, 0, 2048) // on the stack, and enough for most
-	walk(t.Status, func(f field) {
+	walk(t.Wire, func(f field) {
 		if f.typ == protowire.BytesType && int(f.num) < len(l.itemField) && l.itemField[f.num] != 0 {
 			item = appendBytes(item, l.itemField[f.num], f.bytes)
 		}
@@ -42,6 +42,19 @@ func AppendItem(reply Raw, t state.Tombstone) Raw {
 	item = appendVarint(item, l.itemState, l.ended)
 	item = appendVarint(item, l.itemCreatedAt, uint64(t.CreatedAt)) // protobuf encodes int64 so
 	return appendBytes(reply, 1, item)
+}
+
+// Nudge returns the entry for [state.Pod.Nudge]. It is the pod's oldest container,
+// under a name of its own, so that no collector takes a real one in its place.
+func Nudge(id string, pod state.Identity) state.Tombstone {
+	const name = "cri-ledger-nudge"
+	status := containerRecord(&runtimeapi.ContainerStatus{
+		Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: name}, Image: &runtimeapi.ImageSpec{}, CreatedAt: 1,
+		Labels: map[string]string{
+			UIDLabel: pod.UID, "io.kubernetes.pod.namespace": pod.Namespace, "io.kubernetes.pod.name": pod.Name, "io.kubernetes.container.name": name,
+		},
+	})
+	return state.Tombstone{Status: status}
 }
 
 // StatusReply returns a tombstone as a reply to ContainerStatus or PodSandboxStatus.
@@ -55,7 +68,7 @@ func AppendContainerStatus(reply Raw, t state.Tombstone) (Raw, error) {
 func appendStatus(reply Raw, n protowire.Number, t state.Tombstone) (Raw, error) {
 	status, err := tombstoneStatus(t)
 	if err != nil {
-		return nil, fmt.Errorf("show %s: %w", t.Record, err)
+		return nil, fmt.Errorf("show %s: %w", t, err)
 	}
 	return appendBytes(reply, n, status), nil
 }
@@ -63,7 +76,7 @@ func appendStatus(reply Raw, n protowire.Number, t state.Tombstone) (Raw, error)
 func tombstoneStatus(t state.Tombstone) ([]byte, error) {
 	if t.Kind == state.Sandbox {
 		var s runtimeapi.PodSandboxStatus
-		if err := proto.Unmarshal(t.Status, &s); err != nil {
+		if err := proto.Unmarshal(t.Wire, &s); err != nil {
 			return nil, err
 		}
 		s.State, s.CreatedAt = runtimeapi.PodSandboxState_SANDBOX_NOTREADY, t.CreatedAt
@@ -71,15 +84,15 @@ func tombstoneStatus(t state.Tombstone) ([]byte, error) {
 		return stable.Marshal(&s)
 	}
 	var s runtimeapi.ContainerStatus
-	if err := proto.Unmarshal(t.Status, &s); err != nil {
+	if err := proto.Unmarshal(t.Wire, &s); err != nil {
 		return nil, err
 	}
-	if t.Cut() {
+	if t.LostAt != 0 {
 		s.StartedAt = max(s.GetStartedAt(), s.GetCreatedAt())
 		s.FinishedAt = max(s.GetStartedAt(), t.LostAt)
 	}
 	s.State, s.CreatedAt = runtimeapi.ContainerState_CONTAINER_EXITED, t.CreatedAt
-	s.ExitCode, s.Reason, _ = t.Outcome()
+	s.ExitCode, s.Reason = t.ExitCode, t.Reason
 	// The kubelet deletes what matches the log path. Nothing can exist under this one.
 	s.LogPath = cmp.Or(t.LogPath, "/proc/cri-ledger/"+url.PathEscape(t.ID)+".log")
 	return stable.Marshal(&s)

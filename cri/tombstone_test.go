@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -15,16 +17,19 @@ import (
 // buried returns the tombstone of the status in a reply.
 func buried(t testing.TB, kind state.Kind, reply proto.Message) state.Tombstone {
 	t.Helper()
-	g, _, _ := ScanStatus(kind, encode(t, reply))
-	s, err := g.Decode(kind)
+	heard, _, _ := ScanStatus(kind, encode(t, reply))
+	s, _, err := heard.Decode(kind)
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.Lost, s.LostAt = true, 900
 	if kind == state.Container {
 		s.SandboxID = "sandbox"
 	}
-	return state.Tombstone{Record: &s.Record, CreatedAt: s.CreatedAt, LogPath: s.LogPath}
+	p := state.New("uid", time.Time{})
+	for _, in := range []state.Input{state.Adopted{Status: s}, state.NotFound{ID: s.ID}} {
+		p, _ = state.Step(p, state.Observation{}, in, time.Unix(0, 900))
+	}
+	return slices.Collect(p.View(state.Other, nil))[0]
 }
 
 func shown[M proto.Message](t *testing.T, tomb state.Tombstone, into M) M {
@@ -79,14 +84,14 @@ func TestNoCommandOrEnvironmentIsKept(t *testing.T) {
 		"tool.example/quoted":                              `{"spec":"{\"args\":[\"hunter2\"]}"}`,
 		"harmless":                                         "kept",
 	}
-	kept := buried(t, state.Container, &runtimeapi.ContainerStatusResponse{Status: status}).Status
+	kept := buried(t, state.Container, &runtimeapi.ContainerStatusResponse{Status: status}).Wire
 	if bytes.Contains(kept, []byte("hunter2")) || !bytes.Contains(kept, []byte("kept")) {
 		t.Errorf("kept %q", kept)
 	}
 }
 
 func TestFiltersApplyToTombstones(t *testing.T) {
-	r := buried(t, state.Container, &runtimeapi.ContainerStatusResponse{Status: exampleStatus(1)}).Record
+	r := buried(t, state.Container, &runtimeapi.ContainerStatusResponse{Status: exampleStatus(1)}).Status
 	in := func(s runtimeapi.ContainerState) *runtimeapi.ContainerStateValue {
 		return &runtimeapi.ContainerStateValue{State: s}
 	}

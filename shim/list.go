@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cri-ledger/cri-ledger/cri"
-	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -20,220 +19,154 @@ const (
 	batchSize = 1 << 20
 )
 
-// listing compares one list from the runtime with the ledger.
+// listing is one whole answer to a list call, however it came.
 type listing struct {
-	*Server
-
 	kind   state.Kind
 	filter cri.Filter
-	// before is the ledger as it was when the call began. Only its records can be missing.
-	before []*state.Pod
-	listed map[string]struct{}
-	// agreed is a reply that had no news. Its ids go into listed only if a tombstone needs them.
-	agreed cri.Raw
-	// missing holds records that the list lacks, whatever their status said.
-	missing map[string]struct{}
-	err     error // of any question that the list raised
+	items  []cri.Item
 }
 
-// beginListing must come before the runtime is called.
-func (s *Server) beginListing(kind state.Kind, filter cri.Filter, before []*state.Pod) *listing {
-	return &listing{Server: s, kind: kind, filter: filter, before: before, listed: map[string]struct{}{}}
-}
-
-// takeWhole is take and end, for a list in one reply. It fails if that is malformed.
-func (l *listing) takeWhole(ctx context.Context, reply cri.Raw) (err error) {
-	items := func(yield func(string, state.State) bool) {
-		more := true
-		err = cri.ScanList(l.kind, reply, func(item cri.Item) { more = more && yield(item.ID, item.State) })
+// merge brings the ledger up to date with a list, and returns what the caller must
+// see besides. It asks about each entry that is new or has changed, since a list has
+// no exit codes, and about each record that the list lacks. The error is of those questions.
+func (s *Server) merge(ctx context.Context, wait time.Duration, l listing, to state.Caller) (_ iter.Seq[state.Tombstone], err error) {
+	pods, agrees := []*state.Pod(nil), false
+	if l.filter.None() {
+		pods, agrees = s.ledger.Agrees(l.kind, func(yield func(string, state.State) bool) {
+			for i := 0; i < len(l.items) && yield(l.items[i].ID, l.items[i].State); i++ {
+			}
+		})
 	}
-	if l.filter.None() && l.ledger.Agrees(l.kind, items) && err == nil {
-		l.agreed = reply
-		return nil
-	}
-	if err = l.take(ctx, reply); err == nil {
-		l.end(ctx)
-	}
-	return err
-}
-
-// take asks about each entry in a reply that is new or has changed: a list has no exit codes.
-func (l *listing) take(ctx context.Context, reply cri.Raw) error {
-	var questions []func(context.Context) error
-	err := cri.ScanList(l.kind, reply, func(item cri.Item) {
-		l.listed[item.ID] = struct{}{}
-		switch p, r := l.ledger.Record(l.kind, item.ID); {
-		case r == nil && item.Parent != "":
-			questions = append(questions, func(ctx context.Context) error { return l.adopt(ctx, l.kind, item.ID, item.Parent) })
-		case r != nil && (r.State != item.State || r.Unsettled()):
-			questions = append(questions, l.reread(p.UID, r))
-		}
-	})
-	l.err = errors.Join(l.err, ask(ctx, questions))
-	return err
-}
-
-// absent reports whether the list lacks r though it would let its tombstone through.
-func (l *listing) absent(r *state.Record) bool {
-	if r.Kind != l.kind {
-		return false
-	}
-	if l.agreed != nil {
-		_ = cri.ScanList(l.kind, l.agreed, func(item cri.Item) { l.listed[item.ID] = struct{}{} }) // it has passed once
-		l.agreed = nil
-	}
-	_, listed := l.listed[r.ID]
-	return !listed && l.filter.Admits(r)
-}
-
-// end asks about each record that the whole list lacked.
-func (l *listing) end(ctx context.Context) {
-	var questions []func(context.Context) error
-	for _, p := range l.before {
-		for r := range p.All {
-			if !r.Lost && l.absent(r) {
-				if l.missing == nil {
-					l.missing = map[string]struct{}{}
-				}
-				l.missing[r.ID] = struct{}{}
-				questions = append(questions, l.reread(p.UID, r))
+	// A list that agrees has no lost record in it, and lacks no other.
+	var listed, unlisted map[string]bool
+	if !agrees {
+		listed, unlisted = map[string]bool{}, map[string]bool{}
+		var questions []question
+		for _, item := range l.items {
+			listed[item.ID] = true
+			switch p, r := s.ledger.Record(l.kind, item.ID); {
+			case p == nil && item.Parent != "":
+				questions = append(questions, s.adoption(l.kind, item))
+			case p != nil && (r.State != item.State || r.Stale()):
+				questions = append(questions, s.statusOf(p.UID(), r))
 			}
 		}
-	}
-	l.err = errors.Join(l.err, ask(ctx, questions))
-}
-
-// shows reports whether the reply needs a tombstone for r. A record that has
-// ended and is missing gets one even without proof that it is lost.
-func (l *listing) shows(p *state.Pod, r *state.Record, to state.Caller) bool {
-	if !r.Lost {
-		if _, missing := l.missing[r.ID]; !missing || r.State != state.Exited {
-			return false
+		for _, p := range s.podsIn(l.filter) {
+			for r := range p.Records() {
+				if r.Kind == l.kind && !r.Lost() && !listed[r.ID] && l.filter.Admits(r.Status) {
+					unlisted[r.ID], questions = true, append(questions, s.statusOf(p.UID(), r))
+				}
+			}
 		}
+		err = s.ask(ctx, wait, questions)
+		pods = s.podsIn(l.filter)
 	}
-	return p.WouldShow(r, to) && l.absent(r)
-}
 
-// tombstones yields what the caller must see besides the runtime's list.
-func (l *listing) tombstones(pods []*state.Pod, to state.Caller) iter.Seq[state.Tombstone] {
 	return func(yield func(state.Tombstone) bool) {
-		if l.cfg.Observe {
+		if s.cfg.Observe || len(pods) == 0 {
 			return
 		}
-		var dirs *kubelet.Dirs
-		defer func() { dirs.Close() }()
-		opened := false
+		observe, done := s.look()
+		defer done()
 		for _, p := range pods {
-			if !p.Has(func(r *state.Record) bool { return l.shows(p, r, to) }) {
-				continue
-			}
 			// A pod that has just gone must not be shown to a kubelet that is about to run it anew.
-			if !opened {
-				dirs, opened = l.openDirs(), true
+			if p.AddsToLists() {
+				p = s.refresh(p, observe)
 			}
-			if p = l.resurvey(p, dirs); p == nil {
-				continue
-			}
-			for r := range p.All {
-				if l.shows(p, r, to) && !yield(p.Tombstone(r)) {
+			for t := range p.View(to, unlisted) {
+				if t.Kind == l.kind && !listed[t.ID] && l.filter.Admits(t.Status) && !yield(t) {
 					return
 				}
 			}
+			if id := p.Nudge(to); id != "" && l.kind == state.Container && l.filter.None() && !yield(cri.Nudge(id, p.Summary().Identity)) {
+				return
+			}
 		}
-	}
+	}, err
 }
 
-// served notes that a client got a whole list, which spares the proxy its own.
-func (l *listing) served(pods []*state.Pod, to state.Caller) {
-	if !l.filter.None() {
-		return
+// podsIn returns the pods whose records the filter may let through.
+func (s *Server) podsIn(filter cri.Filter) []*state.Pod {
+	p, _ := s.ledger.Record(state.Sandbox, filter.SandboxID)
+	if p == nil {
+		p = s.ledger.Pod(filter.Labels[cri.UIDLabel])
 	}
-	now := time.Now()
-	l.listedAt(l.kind).Store(&now)
-	l.runtimeAnswered(nil)
-	if to != state.Other {
-		l.kubeletSeen.Store(&now)
+	if p == nil {
+		return s.ledger.Pods()
 	}
-	for _, p := range pods {
-		if l.kind == state.Container && p.AwaitsList(to) {
-			l.update(p.UID, func(p *state.Pod) { p.Listed(to) })
+	return []*state.Pod{p}
+}
+
+// mergeReplies is merge for a client's list, which spares the proxy its own. If the
+// request or a reply is malformed it learns nothing and adds nothing.
+func (s *Server) mergeReplies(c *call, replies ...cri.Raw) iter.Seq[state.Tombstone] {
+	filter, badRequest := cri.ParseFilter(c.kind, c.req)
+	items, badReply := cri.ScanList(c.kind, replies...)
+	if badRequest != nil || badReply != nil {
+		return func(func(state.Tombstone) bool) {}
+	}
+	if now := time.Now(); filter.None() {
+		s.listedAt[c.kind].Store(&now)
+		s.runtimeAnswered(nil)
+		if c.caller != state.Other {
+			s.kubeletSeen.Store(&now)
 		}
 	}
+	tombstones, _ := s.merge(c.context(), briefly, listing{c.kind, filter, items}, c.caller) // the next list asks again
+	return tombstones
 }
 
 // list serves ListPodSandbox and ListContainers.
 func (s *Server) list(c *call) (cri.Raw, error) {
-	filter, malformed := cri.ParseFilter(c.kind, c.req)
-	l := s.beginListing(c.kind, filter, s.ledger.Pods())
 	reply, err := c.forward()
-	if err != nil || malformed != nil || l.takeWhole(c.context(), reply) != nil {
-		return reply, err
+	if err != nil {
+		return nil, err
 	}
-	concerned := s.ledger.Pods
-	if l.agreed != nil {
-		concerned = s.ledger.Notable
-	}
-	pods, own := concerned(), len(reply)
-	for t := range l.tombstones(pods, c.caller) {
+	own := len(reply)
+	for t := range s.mergeReplies(c, reply) {
 		longer := cri.AppendItem(reply, t)
 		if len(longer) > kubeletLimit && own <= kubeletLimit {
 			break
 		}
 		reply = longer
 	}
-	s.ledger.FlushExits()
-	l.served(pods, c.caller)
 	return reply, nil
 }
 
 // streamList serves StreamPodSandboxes and StreamContainers. A stream that
 // breaks off proves nothing about what it lacks, and gets no tombstones.
 func (s *Server) streamList(c *call) error {
-	filter, malformed := cri.ParseFilter(c.kind, c.req)
-	l := s.beginListing(c.kind, filter, s.ledger.Pods())
-	send := func(batch cri.Raw) error {
-		s.ledger.FlushExits()
-		return c.Reply(batch)
-	}
+	var batches, added []cri.Raw
 	err := c.Stream(c.context(), c.req, func(batch cri.Raw) error {
-		malformed = errors.Join(malformed, l.take(c.context(), batch))
-		return send(batch)
+		batches = append(batches, batch)
+		return c.Reply(batch)
 	})
-	if err != nil || malformed != nil {
-		return err
-	}
-	l.end(c.context())
-	var batch cri.Raw
-	pods := s.ledger.Pods()
-	for t := range l.tombstones(pods, c.caller) {
-		if batch = cri.AppendItem(batch, t); len(batch) < batchSize {
-			continue
-		}
-		if err := send(batch); err != nil {
-			return err
-		}
-		batch = nil
-	}
-	if len(batch) > 0 {
-		if err := send(batch); err != nil {
-			return err
-		}
-	}
-	l.served(pods, c.caller)
-	return nil
-}
-
-var errStatusUnread = errors.New("a status could not be read")
-
-// relist is a list that the proxy makes for the ledger's sake.
-func (s *Server) relist(ctx context.Context, kind state.Kind, filter cri.Filter) error {
-	l := s.beginListing(kind, filter, s.ledger.Pods())
-	reply, err := s.runtime.List(ctx, kind, filter)
 	if err != nil {
 		return err
 	}
-	if err := l.takeWhole(ctx, reply); err != nil || l.err == nil {
+	for t := range s.mergeReplies(c, batches...) {
+		if len(added) == 0 || len(added[len(added)-1]) >= batchSize {
+			added = append(added, nil)
+		}
+		added[len(added)-1] = cri.AppendItem(added[len(added)-1], t)
+	}
+	s.flushOwed(c)
+	for i := 0; i < len(added) && err == nil; i++ {
+		err = c.Reply(added[i])
+	}
+	return err
+}
+
+var errStatusUnread = errors.New("the list was answered, but not a question that it raised")
+
+// relist is a list that the proxy makes for the ledger's sake.
+func (s *Server) relist(ctx context.Context, wait time.Duration, kind state.Kind, filter cri.Filter) error {
+	items, err := s.runtime.List(ctx, kind, filter)
+	if err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: %w", errStatusUnread, l.err)
+	if _, err := s.merge(ctx, wait, listing{kind, filter, items}, state.Other); err != nil {
+		return fmt.Errorf("%w: %w", errStatusUnread, err)
+	}
+	return nil
 }

@@ -187,17 +187,19 @@ func TestTheProxyLearnsWithNoClientAndThenWritesNothing(t *testing.T) {
 	r.kubelet.sandboxes()
 	expect(t, "after a prune", "pod/main=5", r.kubelet.sees())
 
-	r.server.surveyAll()
+	r.server.refreshAll()
 	r.server.ledger.Flush()
-	commits, lines := r.server.ledger.Health().Commits, r.logs.Len()
+	commits, _ := r.server.ledger.Health()
+	lines := r.logs.Len()
 	for range 20 {
 		r.kubelet.sandboxes()
 		r.kubelet.sees()
-		r.server.surveyAll()
-		r.server.trim()
+		r.server.refreshAll()
+		r.server.tick(t.Context())
 	}
 	r.server.ledger.Flush()
-	expect(t, "commits", commits, r.server.ledger.Health().Commits)
+	later, _ := r.server.ledger.Health()
+	expect(t, "commits", commits, later)
 	expect(t, "log lines", lines, r.logs.Len())
 }
 

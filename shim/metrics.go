@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -17,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -47,7 +50,7 @@ var (
 	storeAside   = describe("store_set_aside_files", "Ledger files that were set aside as damaged or foreign.")
 )
 
-func newMetrics(s *Server) (*metrics, error) {
+func newMetrics(s *Server) *metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "cri_ledger", Name: name, Help: help}, labels)
 	}
@@ -61,32 +64,31 @@ func newMetrics(s *Server) (*metrics, error) {
 			Buckets: prometheus.ExponentialBuckets(0.0005, 4, 10),
 		}, []string{"method"}),
 	}
-	for _, kind := range state.Decisions {
+	for _, kind := range state.Decisions() {
 		m.decision(kind)
 	}
-	for step := range state.Reclaimed {
-		m.failures.WithLabelValues(step.String())
+	for _, action := range state.Actions() {
+		m.failures.WithLabelValues(string(action))
 	}
-	if address := s.cfg.MetricsAddress; address != "" {
-		var err error
-		if m.listener, err = (&net.ListenConfig{}).Listen(context.Background(), "tcp", address); err != nil {
-			return nil, fmt.Errorf("--metrics-address: %w", err)
+	return m
+}
+
+func (m *metrics) listen() (err error) {
+	if address := m.server.cfg.MetricsAddress; address != "" {
+		if m.listener, err = net.Listen("tcp", address); err != nil {
+			return fmt.Errorf("--metrics-address: %w", err)
 		}
 	}
-	return m, nil
+	return nil
 }
 
 func (m *metrics) decision(kind state.EventKind) prometheus.Counter {
 	return m.decisions.WithLabelValues(strings.ReplaceAll(string(kind), " ", "_"))
 }
 
-func (m *metrics) decided(kind state.EventKind) { m.decision(kind).Inc() }
-
-func (m *metrics) reclaimFailed(step state.Step) { m.failures.WithLabelValues(step.String()).Inc() }
-
 // callRecorder returns what counts a method's calls. Its series appear with the first call.
 func (m *metrics) callRecorder(method string) func(start time.Time, err error) {
-	if m.listener == nil {
+	if m.server.cfg.MetricsAddress == "" {
 		return func(time.Time, error) {}
 	}
 	duration := sync.OnceValue(func() prometheus.Observer { return m.durations.WithLabelValues(method) })
@@ -111,16 +113,17 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	flag := map[bool]int{true: 1}
 
-	phases := map[state.Phase]int{state.Pending: 0, state.Running: 0, state.Stopped: 0, state.Succeeded: 0, state.Failed: 0}
+	phases := map[state.Phase]int{state.PodPending: 0, state.PodRunning: 0, state.PodStopped: 0, state.PodSucceeded: 0, state.PodFailed: 0}
 	kinds := map[state.Kind]int{state.Sandbox: 0, state.Container: 0}
 	overdue := 0
 	for _, p := range s.ledger.Pods() {
-		phases[p.Verdict().Phase] += flag[!p.Gone() && !p.Forgotten]
-		for r := range p.All {
-			kinds[r.Kind] += flag[p.IsTombstone(r)]
+		pod := p.Summary()
+		phases[pod.Phase] += flag[!pod.Gone && !pod.Forgotten]
+		for r := range p.Records() {
+			kinds[r.Kind] += flag[p.HasTombstone(r.ID)]
 		}
-		due, pending := s.graceOver(p)
-		overdue += flag[pending && time.Until(due) <= 0]
+		task, pending := p.Task()
+		overdue += flag[pending && time.Since(task.Since) >= s.cfg.ReclaimGrace]
 	}
 	for phase, n := range phases {
 		gauge(podsByPhase, n, string(phase))
@@ -131,14 +134,18 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	for _, source := range s.sources() {
 		gauge(sourceSynced, flag[source.GetSynced()], source.GetName())
 	}
-	health := s.ledger.Health()
+	commits, diskErr := s.ledger.Health()
+	size := 0
+	if info, err := os.Stat(filepath.Join(s.cfg.StateDir, ledgerfile.Name)); err == nil {
+		size = int(info.Size())
+	}
 	gauge(buildInfo, 1, s.cfg.Version, s.mode())
 	gauge(backlog, overdue)
 	gauge(runtimeUp, flag[s.runtimeFault.get() == nil])
-	gauge(storeHealthy, flag[health.Err == nil])
-	gauge(storeSize, int(health.Size))
-	gauge(storeAside, len(health.SetAside))
-	out <- prometheus.MustNewConstMetric(storeCommits, prometheus.CounterValue, float64(health.Commits))
+	gauge(storeHealthy, flag[diskErr == nil])
+	gauge(storeSize, size)
+	gauge(storeAside, len(ledgerfile.SetAside(s.cfg.StateDir)))
+	out <- prometheus.MustNewConstMetric(storeCommits, prometheus.CounterValue, float64(commits))
 }
 
 // serve serves /metrics, /healthz and /readyz until ctx ends.

@@ -13,7 +13,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
-	"github.com/cri-ledger/cri-ledger/state"
+	"github.com/cri-ledger/cri-ledger/internal/store"
+	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 )
 
 func withMetrics(r *rig) { r.cfg.MetricsAddress = "127.0.0.1:0" }
@@ -88,13 +89,13 @@ func TestNoSecretReachesTheLedgerTheLogOrTheMetrics(t *testing.T) {
 	for _, line := range r.logs.All() {
 		kept += fmt.Sprint(line.Message, line.ContextMap())
 	}
-	ledger, err := state.Read(r.cfg.StateDir)
+	ledger, err := store.Read(r.cfg.StateDir)
 	must(t, err)
 	var statuses []byte
-	for record := range ledger.Pod("visible").All {
-		statuses = append(statuses, record.Status...)
+	for record := range ledger.Pod("visible").Records() {
+		statuses = append(statuses, record.Wire...)
 	}
-	file, err := os.ReadFile(filepath.Join(r.cfg.StateDir, state.FileName))
+	file, err := os.ReadFile(filepath.Join(r.cfg.StateDir, ledgerfile.Name))
 	must(t, err)
 	if !bytes.Contains(statuses, []byte("visible")) || strings.Contains(kept+string(file)+string(statuses), secret) {
 		t.Error("the secret was kept, or the statuses were not")

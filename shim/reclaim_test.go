@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/reclaim"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -96,16 +97,16 @@ func TestPodsAreReclaimedInParallelUpToTheBound(t *testing.T) {
 		}
 		return nil
 	})
-	for i := range 2 * reclaimAtOnce {
+	for i := range 2 * reclaim.Workers {
 		name := fmt.Sprint("pod", i)
 		r.other.run(plainPod(name))
 		_, err := r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: name})
 		must(t, err)
 	}
-	await(t, "a full pool", func() bool { return inFlight.Load() >= reclaimAtOnce })
+	await(t, "a full pool", func() bool { return inFlight.Load() >= reclaim.Workers })
 	close(release)
-	await(t, "all pods", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 2*reclaimAtOnce })
-	if most.Load() > reclaimAtOnce {
+	await(t, "all pods", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 2*reclaim.Workers })
+	if most.Load() > reclaim.Workers {
 		t.Errorf("%d pods at once", most.Load())
 	}
 	for _, s := range r.direct.sandboxes() {

@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -13,7 +14,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
+	logs "go.uber.org/zap/zaptest/observer"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -29,11 +30,12 @@ import (
 type rig struct {
 	t           testing.TB
 	cfg         Config
+	root        string // the kubelet's
 	runtime     *fakeruntime.Runtime
 	stopRuntime func()
 	server      *Server
 	stop        func()
-	logs        *observer.ObservedLogs
+	logs        *logs.ObservedLogs
 	// Each client has a connection of its own, and the proxy takes the first for the kubelet's.
 	kubelet, other, direct client
 	admin                  adminpb.AdminClient
@@ -78,8 +80,8 @@ func testConfig(t testing.TB) Config {
 // newRig uses a runtime with no events, so that a test decides what the proxy gets to see.
 func newRig(t testing.TB, options ...func(*rig)) *rig {
 	r := &rig{t: t, cfg: testConfig(t), runtime: fakeruntime.New("containerd", "v1.7.0")}
-	core, logs := observer.New(zap.DebugLevel)
-	r.cfg.Log, r.logs = zap.New(core), logs
+	core, logged := logs.New(zap.DebugLevel)
+	r.cfg.Log, r.logs = zap.New(core), logged
 	for _, option := range options {
 		option(r)
 	}
@@ -105,6 +107,17 @@ func (r *rig) start() {
 	callers <- "kubelet"
 	close(callers)
 	server.peers.identify = func(*net.UnixConn) state.Caller { return <-callers }
+	// The node has one kubelet, which calls the proxy and uses the root that it had at first.
+	r.root = cmp.Or(r.root, r.cfg.KubeletRoot)
+	usesRoot := r.root == r.cfg.KubeletRoot
+	server.look = func() (observer, func()) {
+		observe, done := server.lookAtNode()
+		return func(uid string) state.Observation {
+			node := observe(uid)
+			node.Kubelet = state.Kubelet{State: state.KubeletConnected, Process: "kubelet", UsesRoot: usesRoot}
+			return node
+		}, done
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- server.Run(ctx) }()

@@ -21,19 +21,27 @@ type call struct {
 	caller state.Caller
 	// kind is what the method is about, where one handler serves both kinds.
 	kind state.Kind
+	// uid is that of the pod that the reply is about, if it is about one.
+	uid string
 }
 
 func (c *call) context() context.Context { return c.Client.Context() }
 
-func (c *call) forward() (cri.Raw, error) { return c.Forward(c.req) }
+func (c *call) forward() (cri.Raw, error) {
+	reply, _, err := c.Forward(c.req)
+	return reply, err
+}
 
 // route is how a method is served. With neither handler it is piped, which
 // suits a call of any shape.
 type route struct {
 	unary  func(*call) (cri.Raw, error)
 	stream func(*call) error
-	kind   state.Kind
-	done   func(start time.Time, err error)
+	// kind is set for the calls that the ledger has a part in.
+	kind state.Kind
+	// runtime tells the runtime service from the image service, which a kubelet may reach by another socket.
+	runtime bool
+	done    func(start time.Time, err error)
 }
 
 // unknownMethod is the key of the route for methods that the CRI does not have.
@@ -45,21 +53,21 @@ func (s *Server) newRoutes() map[string]*route {
 		runtimeapi.RuntimeService_Status_FullMethodName:             {unary: s.runtimeStatus},
 		runtimeapi.RuntimeService_GetContainerEvents_FullMethodName: {stream: s.events},
 
-		runtimeapi.RuntimeService_RunPodSandbox_FullMethodName:   {unary: s.runSandbox},
-		runtimeapi.RuntimeService_CreateContainer_FullMethodName: {unary: s.createContainer},
-		runtimeapi.RuntimeService_StartContainer_FullMethodName:  {unary: s.startContainer},
+		runtimeapi.RuntimeService_RunPodSandbox_FullMethodName:   {kind: state.Sandbox, unary: s.runSandbox},
+		runtimeapi.RuntimeService_CreateContainer_FullMethodName: {kind: state.Container, unary: s.createContainer},
+		runtimeapi.RuntimeService_StartContainer_FullMethodName:  {kind: state.Container, unary: s.byID(state.StartContainer)},
 
 		runtimeapi.RuntimeService_ListPodSandbox_FullMethodName:     {kind: state.Sandbox, unary: s.list},
 		runtimeapi.RuntimeService_StreamPodSandboxes_FullMethodName: {kind: state.Sandbox, stream: s.streamList},
 		runtimeapi.RuntimeService_PodSandboxStatus_FullMethodName:   {kind: state.Sandbox, unary: s.status},
-		runtimeapi.RuntimeService_StopPodSandbox_FullMethodName:     {kind: state.Sandbox, unary: s.stopCall},
-		runtimeapi.RuntimeService_RemovePodSandbox_FullMethodName:   {kind: state.Sandbox, unary: s.removeCall},
+		runtimeapi.RuntimeService_StopPodSandbox_FullMethodName:     {kind: state.Sandbox, unary: s.byID(state.Stop)},
+		runtimeapi.RuntimeService_RemovePodSandbox_FullMethodName:   {kind: state.Sandbox, unary: s.byID(state.Remove)},
 
 		runtimeapi.RuntimeService_ListContainers_FullMethodName:   {kind: state.Container, unary: s.list},
 		runtimeapi.RuntimeService_StreamContainers_FullMethodName: {kind: state.Container, stream: s.streamList},
 		runtimeapi.RuntimeService_ContainerStatus_FullMethodName:  {kind: state.Container, unary: s.status},
-		runtimeapi.RuntimeService_StopContainer_FullMethodName:    {kind: state.Container, unary: s.stopCall},
-		runtimeapi.RuntimeService_RemoveContainer_FullMethodName:  {kind: state.Container, unary: s.removeCall},
+		runtimeapi.RuntimeService_StopContainer_FullMethodName:    {kind: state.Container, unary: s.byID(state.Stop)},
+		runtimeapi.RuntimeService_RemoveContainer_FullMethodName:  {kind: state.Container, unary: s.byID(state.Remove)},
 
 		unknownMethod: {done: s.metrics.callRecorder(unknownMethod)},
 	}
@@ -68,7 +76,7 @@ func (s *Server) newRoutes() map[string]*route {
 		if routes[name] == nil {
 			routes[name] = fallback
 		}
-		routes[name].done = s.metrics.callRecorder(method)
+		routes[name].done, routes[name].runtime = s.metrics.callRecorder(method), service == runtimeapi.RuntimeService_ServiceDesc.ServiceName
 	}
 	for _, service := range []*grpc.ServiceDesc{&runtimeapi.RuntimeService_ServiceDesc, &runtimeapi.ImageService_ServiceDesc} {
 		for _, m := range service.Methods {
@@ -89,15 +97,16 @@ func (s *Server) handle(client grpc.ServerStream) error {
 	if r == nil {
 		r = s.routes[unknownMethod]
 	}
-	err := r.serve(&call{
-		Call:   cri.Call{Method: method, Client: client, Runtime: s.runtime.Conn},
-		caller: callerOf(client.Context()), kind: r.kind,
-	})
+	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: callerOf(client.Context()), kind: r.kind}
+	if r.runtime && c.caller != state.Other {
+		s.kubelet.Called(c.caller)
+	}
+	err := s.serve(r, c)
 	r.done(start, err)
 	return err
 }
 
-func (r *route) serve(c *call) (err error) {
+func (s *Server) serve(r *route, c *call) (err error) {
 	if r.unary == nil && r.stream == nil {
 		return c.Pipe()
 	}
@@ -110,6 +119,9 @@ func (r *route) serve(c *call) (err error) {
 		return r.stream(c)
 	}
 	reply, err := r.unary(c)
+	if r.kind != "" {
+		s.flushOwed(c)
+	}
 	if err != nil {
 		return err
 	}

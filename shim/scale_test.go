@@ -21,22 +21,27 @@ func crowded(b *testing.B, pods int) *rig {
 		}
 		sandbox := r.direct.run(config)
 		if container := r.direct.start(sandbox, name, "main"); i >= pods {
+			r.runtime.Exit(container, 0)
 			ended = append(ended, sandbox, container)
 		}
 	}
 	learnt := func() bool {
-		return r.server.relist(b.Context(), state.Sandbox, cri.Filter{}) == nil && r.server.relist(b.Context(), state.Container, cri.Filter{}) == nil
+		return r.server.relist(b.Context(), patiently, state.Sandbox, cri.Filter{}) == nil && r.server.relist(b.Context(), patiently, state.Container, cri.Filter{}) == nil
 	}
 	await(b, "adoption", learnt)
 	r.runtime.Lose(ended...)
 	await(b, "the loss", learnt)
 	for i := 2 * pods; i < len(ended); i += 2 {
 		p, _ := r.server.ledger.Record(state.Sandbox, ended[i])
-		r.server.update(p.UID, func(p *state.Pod) {
-			p.Remove(ended[i], state.Other)
-			p.Removed(ended[i], true)
-			p.Advance(state.Reclaimed, nil, nil)
-		})
+		r.server.step(p.UID(), state.CallBegan{Call: state.Call{Verb: state.Remove, Target: ended[i]}})
+		p, _ = r.server.step(p.UID(), state.CallEnded{Outcome: state.Done})
+		task, _ := p.Task()
+		tried := state.ReclaimTried{Task: task, Holdings: state.Holdings{}, Done: state.Actions()}
+		for _, action := range tried.Done {
+			tried.Holdings[action] = nil
+		}
+		p, _ = r.server.step(p.UID(), tried)
+		expect(b, "history", true, p.IsHistory())
 	}
 	r.server.ledger.Flush()
 	return r
@@ -57,7 +62,7 @@ func BenchmarkScale(b *testing.B) {
 			}{
 				{"relist", relist},
 				{"commit", func(*testing.B) {
-					r.server.update("pod0", func(p *state.Pod) { p.Refusals++ })
+					r.server.step("pod0", state.TombstonesEvicted{}) // it has none, so this only renews a line of its history
 					r.server.ledger.Flush()
 				}},
 				{"restart", func(b *testing.B) { r.restart(); relist(b) }},

@@ -1,6 +1,6 @@
 // Package shim is the proxy: a gRPC server that forwards every call to the
-// runtime, tells the ledger what passes, and carries out what the ledger
-// answers. It does the I/O. The rules are in package state.
+// runtime, tells package state what passes, and carries out what that answers.
+// It holds no rule.
 package shim
 
 import (
@@ -24,6 +24,8 @@ import (
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
+	"github.com/cri-ledger/cri-ledger/internal/reclaim"
+	"github.com/cri-ledger/cri-ledger/internal/store"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -47,28 +49,36 @@ type Config struct {
 
 // Server is the proxy.
 type Server struct {
-	cfg      Config
-	log      *zap.Logger
-	ledger   *state.Ledger
-	runtime  cri.Runtime
-	listener net.Listener
-	peers    peerCredentials
-	routes   map[string]*route
-	metrics  *metrics
+	cfg       Config
+	log       *zap.Logger
+	ledger    *store.Ledger
+	conn      *grpc.ClientConn
+	runtime   cri.Runtime
+	listener  net.Listener
+	peers     peerCredentials
+	routes    map[string]*route
+	metrics   *metrics
+	reclaimer *reclaim.Reclaimer
+	serving   context.Context // ends when shutdown begins
 
 	api     *kubelet.APIServer // nil without a kubeconfig
 	podsAPI *kubelet.PodsAPI
+	kubelet *kubelet.Finder
 	cgroups func() (*cgroups.Tree, error)
+	// look and search are lookAtNode and searchProcesses, but in a simulation.
+	look   func() (_ observer, done func())
+	search func(context.Context, *state.Pod, string) state.Processes
 
+	lastCall                atomic.Uint64
+	overdue, unplaced       sync.Map // sets of ids, and of unplacedCalls
 	traits                  atomic.Pointer[cri.Traits]
 	runtimeFault, rootFault fault
 	// When a client last got a whole list of each kind, and the kubelet of either.
-	sandboxesListed, containersListed, kubeletSeen atomic.Pointer[time.Time]
+	listedAt    map[state.Kind]*atomic.Pointer[time.Time]
+	kubeletSeen atomic.Pointer[time.Time]
 
-	reclaimDue   chan struct{}
-	draining     chan struct{}
-	logUntracked rate.Sometimes
-	rootWarned   atomic.Bool
+	logUntracked, logSlow rate.Sometimes
+	rootWarned            atomic.Bool
 }
 
 // New checks the configuration, opens the ledger and binds the sockets.
@@ -77,64 +87,93 @@ func New(cfg Config) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
+	machine, _ := os.ReadFile("/etc/machine-id") // a node without one cannot be told from its clone
+	ledger, err := store.Open(cfg.StateDir, string(bytes.TrimSpace(machine)), cfg.Log)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := cri.Dial(runtimePath)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("runtime endpoint %s: %w", runtimePath, err), ledger.Close())
+	}
+	s := assemble(cfg, ledger, conn)
+	if s.conn, s.listener = conn, cfg.Listener; s.listener == nil {
+		s.listener, err = listen(listenPath)
+	}
+	if err == nil { // a link from the runtime's path to ours shows only now that ours exists
+		err = distinct(s.listener.Addr().String(), runtimePath)
+	}
+	if err == nil {
+		err = s.metrics.listen()
+	}
+	if err != nil {
+		_ = s.close() // err says what matters
+		return nil, err
+	}
+	return s, nil
+}
+
+// assemble wires the parts together, and touches nothing outside the process.
+func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface) *Server {
 	s := &Server{
-		cfg: cfg, log: cfg.Log,
-		peers: peerCredentials{insecure.NewCredentials(), kubelet.Identify},
+		cfg: cfg, log: cfg.Log, ledger: ledger, runtime: cri.Runtime{Conn: runtime},
+		peers:   peerCredentials{insecure.NewCredentials(), kubelet.Identify},
+		kubelet: &kubelet.Finder{Root: cfg.KubeletRoot},
 		cgroups: sync.OnceValues(func() (*cgroups.Tree, error) {
 			return cgroups.Open(cmp.Or(cfg.CgroupRoot, "/sys/fs/cgroup"))
 		}),
-		reclaimDue:   make(chan struct{}, 1),
-		draining:     make(chan struct{}),
+		listedAt:     map[state.Kind]*atomic.Pointer[time.Time]{state.Sandbox: {}, state.Container: {}},
 		logUntracked: rate.Sometimes{Interval: time.Minute},
+		logSlow:      rate.Sometimes{Interval: time.Minute},
 	}
-	defer func() {
-		if err != nil {
-			_ = s.close() // err says what matters
-		}
-	}()
-	machine, _ := os.ReadFile("/etc/machine-id") // a node without one cannot be told from its clone
-	if s.ledger, err = state.Open(cfg.StateDir, string(bytes.TrimSpace(machine)), s.log); err != nil {
-		return nil, err
-	}
-	if s.listener = cfg.Listener; s.listener == nil {
-		if s.listener, err = listen(listenPath); err != nil {
-			return nil, err
-		}
-	}
-	// A link from the runtime's path to ours shows only now that ours exists.
-	if err := distinct(s.listener.Addr().String(), runtimePath); err != nil {
-		return nil, err
-	}
-	if s.runtime.Conn, err = cri.Dial(runtimePath); err != nil {
-		return nil, fmt.Errorf("runtime endpoint %s: %w", runtimePath, err)
-	}
+	s.look, s.search = s.lookAtNode, s.searchProcesses
 	s.runtimeFault.set(errNotAsked)
-	s.podsAPI = kubelet.NewPodsAPI(cfg.KubeletRoot, s.log, s.sourceChanged, s.kubeletDeleted)
+	s.podsAPI = kubelet.NewPodsAPI(cfg.KubeletRoot, s.log, s.sourceChanged, func(uid string) { s.step(uid, state.Deleted{}) })
 	if cfg.Kubeconfig != "" {
 		s.api = kubelet.NewAPIServer(cfg.Kubeconfig, cfg.NodeName, s.log, s.sourceChanged)
 	}
-	if s.metrics, err = newMetrics(s); err != nil {
-		return nil, err
-	}
+	s.metrics = newMetrics(s)
 	s.routes = s.newRoutes()
-	return s, nil
+
+	step := func(uid string, in state.Input) *state.Pod {
+		p, _ := s.step(uid, in)
+		return p
+	}
+	s.reclaimer = &reclaim.Reclaimer{
+		Policy: state.Policy{Observe: cfg.Observe, KeepVolumes: cfg.KeepTerminatedPodVolumes, Grace: cfg.ReclaimGrace, Retention: cfg.Retention},
+		Executors: map[state.Action]reclaim.Executor{
+			state.StopSandboxes:   reclaim.Sandboxes(s.tearDown),
+			state.RemoveRecords:   reclaim.Records(s.tearDown),
+			state.RemoveRemnants:  reclaim.Remnants(s.runtime, s.knownTraits, s.log),
+			state.TearDownVolumes: reclaim.Volumes(cfg.KubeletRoot, s.rootFault.get),
+			state.RemoveCgroup:    reclaim.Cgroup(s.cgroups, ledger.Pods, step),
+		},
+		Step: step, Confirm: s.confirm, Log: s.log, Queue: reclaim.NewQueue(),
+		Failed: func(action state.Action) { s.metrics.failures.WithLabelValues(string(action)).Inc() },
+	}
+	return s
+}
+
+// resume takes up the pods of the last run. Directories may have gone or been made anew since.
+func (s *Server) resume() {
+	s.refreshAll()
+	for _, p := range s.ledger.Pods() {
+		s.reclaimer.Add(p)
+	}
 }
 
 // Run serves until ctx ends, lets calls in flight finish, and closes the ledger.
 func (s *Server) Run(ctx context.Context) error {
-	// Directories may have gone or been made anew while the proxy was down.
-	for _, p := range s.ledger.Pods() {
-		s.survey(p.UID, func(*state.Pod) {})
-	}
-
+	s.resume()
 	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers))...)
-	adminpb.RegisterAdminServer(server, admin.New(s.ledger, s))
+	adminpb.RegisterAdminServer(server, admin.New(s.ledger, daemon{s}))
 	s.log.Info("serving", zap.Stringer("listen", s.listener.Addr()), zap.String("runtime", s.cfg.RuntimeEndpoint),
 		zap.String("mode", s.mode()), zap.String("version", s.cfg.Version), zap.Int("pods", len(s.ledger.Pods())))
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	loops := []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.reclaimLoop, s.podsAPI.Run, s.metrics.serve}
+	s.serving = ctx
+	loops := []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.reclaimer.Run, s.podsAPI.Run, s.metrics.serve}
 	if s.api != nil {
 		loops = append(loops, s.api.Run)
 	}
@@ -151,7 +190,6 @@ func (s *Server) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	stop()
-	close(s.draining)
 	cut := time.AfterFunc(drainWait, server.Stop)
 	defer cut.Stop()
 	server.GracefulStop()
@@ -163,13 +201,8 @@ func (s *Server) close() error {
 	if s.listener != nil {
 		_ = s.listener.Close() // the server may have closed it
 	}
-	if s.runtime.Conn != nil {
-		_ = s.runtime.Conn.Close() // fails only if it is closed
-	}
-	if s.ledger != nil {
-		return s.ledger.Close()
-	}
-	return nil
+	s.reclaimer.Queue.ShutDown()
+	return errors.Join(s.conn.Close(), s.ledger.Close())
 }
 
 func (s *Server) mode() string {
@@ -190,13 +223,6 @@ func (f *fault) get() error {
 }
 
 func (f *fault) set(err error) { f.err.Store(&err) }
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
-}
 
 // sleep reports whether d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {

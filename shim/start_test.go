@@ -11,14 +11,13 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-ledger/cri-ledger/cri"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
 func TestARefusalNamesThePodAndTheWayOutAndNeverReachesTheRuntime(t *testing.T) {
 	r := newRig(t)
 	pod := plainPod("once")
-	pod.Annotations[cri.RunOnceAnnotation] = "true"
+	pod.Annotations["cri-ledger.io/run-once"] = "true"
 	sandbox := r.other.run(pod)
 	r.runtime.Exit(r.other.start(sandbox, "once", "main"), 0)
 	_, err := r.direct.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})

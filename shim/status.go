@@ -14,73 +14,70 @@ const infoKey = "criLedger"
 // even for a tombstone, since its word wins.
 func (s *Server) status(c *call) (cri.Raw, error) {
 	id := cri.ScanID(c.req)
-	p, r := s.ledger.Resolve(c.kind, id)
+	before, r := s.ledger.Resolve(c.kind, id)
 	reply, err := c.forward()
-	if r == nil {
+	if before == nil {
 		return reply, err
 	}
-	switch {
-	case cri.IsNotFound(err):
-		reply, err = s.tombstoneStatus(c, p, r, id, err)
-	case err == nil:
-		g, containers, lists := cri.ScanStatus(c.kind, reply)
-		s.glimpsed(p.UID, r, g)
-		if lists && g.ID == r.ID {
-			reply, err = s.completeContainers(c, p, r.ID, containers, reply)
+	c.uid = before.UID()
+	served := func(id string) {
+		if before.AwaitsRead(c.caller, id) {
+			s.step(c.uid, state.StatusServed{ID: id, To: c.caller})
 		}
+	}
+	heard, containers, lists := cri.ScanStatus(c.kind, reply)
+	if cri.IsNotFound(err) {
+		// A sandbox's tombstone has no timestamp, so a kubelet lists the containers itself.
+		reply, err = s.tombstoneStatus(c, r, id, err)
+		lists = c.kind == state.Sandbox
+	} else if err == nil && heard.ID != r.ID { // a prefix that fits another record too
+		return reply, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	if c.kind == state.Sandbox && cri.Verbose(c.req, 2) {
-		if p = s.ledger.Pod(p.UID); p != nil {
-			v := p.Verdict()
-			reply = withInfo(reply, map[string]string{"phase": string(v.Phase), "reason": v.Reason, "source": string(v.Source)})
+	s.overhear(c.uid, r, heard)
+	served(r.ID)
+
+	if lists { // the containers in a sandbox's status are a list like any other
+		l := listing{kind: state.Container, filter: cri.Filter{SandboxID: r.ID}}
+		for _, heard := range containers {
+			asked, _ := before.Record(heard.ID)
+			s.overhear(c.uid, asked, heard)
+			served(heard.ID)
+			l.items = append(l.items, cri.Item{ID: heard.ID, Parent: r.ID, State: heard.State})
+		}
+		tombstones, _ := s.merge(c.context(), briefly, l, c.caller) // the next list asks again
+		for t := range tombstones {
+			if reply, err = cri.AppendContainerStatus(reply, t); err != nil {
+				return nil, err
+			}
+			served(t.ID)
 		}
 	}
-	s.ledger.FlushExits()
+	if p := s.ledger.Pod(c.uid); p != nil && c.kind == state.Sandbox && cri.Verbose(c.req, 2) {
+		v := p.Summary().Verdict
+		reply = withInfo(reply, map[string]string{"phase": string(v.Phase), "reason": v.Reason, "source": v.Source})
+	}
 	return reply, nil
 }
 
 // tombstoneStatus answers for a record that the runtime did not find by id,
 // or returns notFound if the caller is not to see it.
-func (s *Server) tombstoneStatus(c *call, p *state.Pod, r *state.Record, id string, notFound error) (cri.Raw, error) {
-	if id != r.ID { // some runtimes say NotFound to a prefix that fits several
-		s.refresh(c.context(), p, func(o *state.Record) bool { return o == r })
-	} else if !r.Lost {
-		s.update(p.UID, func(p *state.Pod) { p.Lose(r.ID) })
+func (s *Server) tombstoneStatus(c *call, r state.Record, id string, notFound error) (cri.Raw, error) {
+	if id == r.ID {
+		s.notFound(c.context(), c.kind, r.ID)
+	} else { // some runtimes say NotFound to a prefix that fits several
+		_ = s.reread(c.context(), briefly, c.uid, r)
 	}
-	if p, r = s.ledger.Record(c.kind, r.ID); r == nil || s.cfg.Observe || !p.Shows(r, c.caller) {
-		return nil, notFound
-	}
-	reply, err := cri.StatusReply(p.Tombstone(r))
-	// The reply has no timestamp, so a kubelet lists the containers itself.
-	for o := range p.All {
-		if err == nil && o.SandboxID == r.ID && p.Shows(o, c.caller) {
-			reply, err = cri.AppendContainerStatus(reply, p.Tombstone(o))
-		}
-	}
-	return reply, err
-}
-
-// completeContainers treats the statuses in a sandbox's status as a list of its containers.
-func (s *Server) completeContainers(c *call, before *state.Pod, sandboxID string, listed []cri.Glimpse, reply cri.Raw) (_ cri.Raw, err error) {
-	l := s.beginListing(state.Container, cri.Filter{SandboxID: sandboxID}, []*state.Pod{before})
-	for _, g := range listed {
-		l.listed[g.ID] = struct{}{}
-		if r := before.Record(g.ID); r != nil {
-			s.glimpsed(before.UID, r, g)
-		}
-	}
-	l.end(c.context())
-	if p := s.ledger.Pod(before.UID); p != nil {
-		for t := range l.tombstones([]*state.Pod{p}, c.caller) {
-			if reply, err = cri.AppendContainerStatus(reply, t); err != nil {
-				return nil, err
+	if p := s.ledger.Pod(c.uid); p != nil && !s.cfg.Observe {
+		for t := range p.View(c.caller, nil) {
+			if t.ID == r.ID {
+				return cri.StatusReply(t)
 			}
 		}
 	}
-	return reply, nil
+	return nil, notFound
 }
 
 // runtimeStatus serves Status.

@@ -2,7 +2,6 @@ package shim
 
 import (
 	"context"
-	"regexp"
 	"strings"
 	"time"
 
@@ -19,12 +18,12 @@ const (
 
 // upkeepLoop does what no call brings about.
 func (s *Server) upkeepLoop(ctx context.Context) {
-	var strays map[string]bool
+	var suspects map[string]bool
 	for round := 0; ; round++ {
-		s.surveyAll()
-		s.trim()
+		s.refreshAll()
+		s.tick(ctx)
 		if round%sweepEvery == 0 {
-			strays = s.sweep(strays)
+			suspects = s.sweep(suspects)
 		}
 		if !sleep(ctx, upkeepPeriod) {
 			return
@@ -32,12 +31,18 @@ func (s *Server) upkeepLoop(ctx context.Context) {
 	}
 }
 
-// trim drops records that have expired, and keeps the ledger within its limits.
-func (s *Server) trim() {
+// tick lets time pass for the pods, and keeps the ledger within its limits.
+func (s *Server) tick(ctx context.Context) {
 	pods, now := s.ledger.Pods(), time.Now()
+	var questions []question
 	for _, p := range pods {
-		if p.Expired(now, s.cfg.Retention, s.cfg.Observe) {
+		if p.Expired(s.reclaimer.Policy, now) {
 			s.ledger.Drop(p)
+		} else if p.NeedsTick() {
+			_, effects := s.step(p.UID(), state.Tick{})
+			for _, r := range effects.Ask {
+				questions = append(questions, s.statusOf(p.UID(), r))
+			}
 		}
 	}
 	for _, p := range state.OverPodLimit(pods) {
@@ -46,20 +51,15 @@ func (s *Server) trim() {
 		}
 	}
 	for _, p := range state.OverTombstoneLimit(pods) {
-		s.update(p.UID, (*state.Pod).EvictTombstones)
+		s.step(p.UID(), state.TombstonesEvicted{})
 	}
+	_ = s.ask(ctx, briefly, questions) // the next round asks again
 }
 
-// apiUID is the form of the API server's UIDs. It cannot speak for any other.
-var apiUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-
-// sweep finds pod cgroups that the ledger never knew. The kubelet makes a
-// cgroup before anything else, so one is a stray only if its pod has no
-// directory and a synced source does not list it, at two sweeps with a fresh
-// read between them. It then gets a record as a gone pod, for the reclaimer.
-func (s *Server) sweep(suspects map[string]bool) (strays map[string]bool) {
-	api, local := s.rosters()
-	if api == nil && local == nil || s.rootFault.get() != nil || s.runtimeFault.get() != nil {
+// sweep finds pod cgroups that the ledger never knew and that the node disowns, at
+// two sweeps with a fresh read between them. Each gets a record, for the reclaimer.
+func (s *Server) sweep(earlier map[string]bool) (suspects map[string]bool) {
+	if api, local := s.rosters(); api == nil && local == nil || s.rootFault.get() != nil || s.runtimeFault.get() != nil {
 		return nil
 	}
 	tree, err := s.cgroups()
@@ -69,29 +69,26 @@ func (s *Server) sweep(suspects map[string]bool) (strays map[string]bool) {
 	found, err := tree.Pods()
 	if err != nil {
 		s.log.Debug("cannot sweep the cgroups", zap.Error(err))
-		return nil
 	}
-	dirs := s.openDirs()
-	defer dirs.Close()
 	// A slice's name has underscores for a UID's dashes, so it may be read back as another UID.
-	known := map[string]bool{}
 	for _, p := range s.ledger.Pods() {
-		known[p.UID], known[strings.ReplaceAll(p.UID, "_", "-")] = true, true
+		delete(found, p.UID())
+		delete(found, strings.ReplaceAll(p.UID(), "_", "-"))
 	}
-	strays = map[string]bool{}
+	observe, done := s.look()
+	defer done()
+	suspects = map[string]bool{}
 	for uid := range found {
-		if known[uid] || local == nil && !apiUID.MatchString(uid) || !s.sight(uid, dirs).Absent() {
-			continue
-		}
 		switch {
-		case !suspects[uid]:
-			strays[uid] = true
+		case !observe(uid).Disowns(uid):
+		case !earlier[uid]:
+			suspects[uid] = true
 		case s.track(uid):
-			s.survey(uid, (*state.Pod).Stray)
+			s.step(uid, state.Orphaned{})
 		}
 	}
-	if len(strays) > 0 && s.api != nil {
+	if len(suspects) > 0 && s.api != nil {
 		s.api.Refresh()
 	}
-	return strays
+	return suspects
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -24,25 +23,18 @@ const (
 	relistWait = 10 * time.Second
 )
 
-func (s *Server) listedAt(kind state.Kind) *atomic.Pointer[time.Time] {
-	if kind == state.Sandbox {
-		return &s.sandboxesListed
-	}
-	return &s.containersListed
-}
-
 // relistLoop lists the runtime's records each second in which no client has.
 func (s *Server) relistLoop(ctx context.Context) {
 	for {
 		wait := relistPeriod + relistSlack
 		for _, kind := range []state.Kind{state.Sandbox, state.Container} {
-			if at := s.listedAt(kind).Load(); at != nil && time.Since(*at) < relistPeriod+relistSlack {
+			if at := s.listedAt[kind].Load(); at != nil && time.Since(*at) < relistPeriod+relistSlack {
 				wait = min(wait, relistPeriod+relistSlack-time.Since(*at))
 				continue
 			}
 			wait = min(wait, relistPeriod)
 			bounded, cancel := context.WithTimeout(ctx, relistWait)
-			err := s.relist(bounded, kind, cri.Filter{})
+			err := s.relist(bounded, briefly, kind, cri.Filter{})
 			cancel()
 			if errors.Is(err, errStatusUnread) {
 				err = nil // the list was answered, and the next one asks again
@@ -70,11 +62,11 @@ func (s *Server) knownTraits(ctx context.Context) (*cri.Traits, error) {
 	if traits := s.traits.Load(); traits != nil {
 		return traits, nil
 	}
-	return s.learnTraits(ctx)
+	return s.learnTraits(ctx, briefly)
 }
 
-func (s *Server) learnTraits(ctx context.Context) (*cri.Traits, error) {
-	ctx, cancel := askContext(ctx)
+func (s *Server) learnTraits(ctx context.Context, wait time.Duration) (*cri.Traits, error) {
+	ctx, cancel := within(ctx, wait)
 	defer cancel()
 	traits, err := s.runtime.Traits(ctx)
 	if err == nil {
@@ -87,27 +79,27 @@ func (s *Server) learnTraits(ctx context.Context) (*cri.Traits, error) {
 // where they are broadcast. They only make learning quicker.
 func (s *Server) eventLoop(ctx context.Context) {
 	for pause := time.Duration(0); sleep(ctx, pause); pause = 200 * time.Millisecond {
-		traits, err := s.learnTraits(ctx)
+		traits, err := s.learnTraits(ctx, patiently)
 		if err != nil {
 			continue
 		}
 		s.log.Info("connected to the runtime", zap.String("name", traits.Name), zap.String("version", traits.Version))
-		for traits.Broadcasts && s.runtime.Conn.GetState() == connectivity.Ready {
+		for traits.Broadcasts && s.conn.GetState() == connectivity.Ready {
 			err := s.runtime.Events(ctx, s.takeEvent)
 			if errors.Is(err, io.EOF) || status.Code(err) == codes.Unimplemented || status.Code(err) == codes.Unavailable || !sleep(ctx, relistPeriod) {
 				break
 			}
 		}
-		s.runtime.Conn.WaitForStateChange(ctx, connectivity.Ready)
+		s.conn.WaitForStateChange(ctx, connectivity.Ready)
 	}
 }
 
 // takeEvent never waits, so that the stream cannot back up. An event may be
 // old, so only an exit is believed, and only of a record that is still there.
 func (s *Server) takeEvent(event cri.Raw) {
-	for _, g := range cri.ScanEvent(event) {
-		if p, r := s.ledger.Record(state.Container, g.ID); r != nil && unfinished(r) {
-			s.glimpsed(p.UID, r, g)
+	for _, heard := range cri.ScanEvent(event) {
+		if p, r := s.ledger.Record(state.Container, heard.ID); p != nil && !r.Lost() && r.State != state.Exited {
+			s.overhear(p.UID(), r, heard)
 		}
 	}
 }
@@ -116,16 +108,10 @@ func (s *Server) takeEvent(event cri.Raw) {
 func (s *Server) events(c *call) error {
 	ctx, cancel := context.WithCancel(c.context())
 	defer cancel()
-	go func() {
-		select {
-		case <-s.draining:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	defer context.AfterFunc(s.serving, cancel)()
 	err := c.Stream(ctx, c.req, func(event cri.Raw) error {
 		s.takeEvent(event)
-		s.ledger.FlushExits()
+		s.flushOwed(c)
 		return c.Reply(event)
 	})
 	if ctx.Err() != nil && c.context().Err() == nil {

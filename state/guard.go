@@ -5,24 +5,6 @@ import (
 	"slices"
 )
 
-// valveAsks is how often a kubelet must ask again, after it was shown the
-// evidence, to be let through.
-const valveAsks = 3
-
-// Call is who asks to run something, and how the proxy may answer.
-type Call struct {
-	Caller Caller
-	// Observe has a refusal noted and the call forwarded all the same.
-	Observe bool
-}
-
-// SandboxRequest is what the guard needs of a RunPodSandbox request.
-type SandboxRequest struct {
-	Identity
-	Attempt uint32
-	Cgroup  string
-}
-
 // Refusal is the guard's no.
 type Refusal struct {
 	// Message names the pod, the reason and the way out.
@@ -31,183 +13,166 @@ type Refusal struct {
 	ByAPI bool
 }
 
-// Valve counts a kubelet's requests for one thing that it was refused. Each
-// container has its own, as one sync asks for them all in a row.
-type Valve struct {
-	// Container is empty for a sandbox.
-	Container string `json:"container,omitempty"`
-	// Placed tells whether the caller was known as the kubelet. One that the
-	// proxy cannot place must not be refused for ever either.
-	Placed bool `json:"placed,omitempty"`
-	Shown  bool `json:"shown,omitempty"`
-	Asks   int  `json:"asks,omitempty"`
+// objection is a reason to refuse a sandbox or, if one is named, a container.
+type objection struct {
+	container, why string
+	// evidence is the run that the caller has forgotten. It is nil if the pod is
+	// terminal on the word of the API server, the operator or its own annotation.
+	evidence *Record
 }
 
-// RunSandbox guards RunPodSandbox. Unless it refuses, SandboxRan must follow.
-func (p *Pod) RunSandbox(c Call, req SandboxRequest) *Refusal {
-	if p.Owned() {
-		p.needed("the kubelet asks for a sandbox")
+func (s *step) runSandbox(c Call) {
+	born := s.Born
+	if s.owned() && s.gone() {
+		s.ListedIn = "" // the call outranks the old proof: it takes a new one to make the pod gone again
+		s.comeBack("the kubelet asks for a sandbox")
 	}
-	if c.Caller != Other && req.Seen != "" {
-		if p.Static() && p.SeenBy == c.Caller && p.Seen != req.Seen {
-			p.newLife("the kubelet has seen its manifest anew")
+	if c.Caller != Other && c.Pod.ConfigSeen != "" {
+		if s.static() && s.ConfigSeenBy == c.Caller && s.ConfigSeen != c.Pod.ConfigSeen {
+			s.newLife("the kubelet has seen its manifest anew")
 		}
-		p.Seen, p.SeenBy = req.Seen, c.Caller
+		s.ConfigSeen, s.ConfigSeenBy = c.Pod.ConfigSeen, c.Caller
 	}
-	newest := p.newestSandbox()
-	above := newest == nil || req.Attempt > newest.Attempt
+	newest := s.newestSandbox()
+	above := newest == nil || c.Attempt > newest.Attempt
 
-	why := p.whyTerminal()
-	if why == "" && p.ran() && (!above || p.hiddenByKubeletFrom(c.Caller)) {
-		why = fmt.Sprintf("it has run before, which a request for attempt %d does not take into account", req.Attempt)
+	o := s.whyTerminal("", c.Caller)
+	if run := s.showableRun("", c.Caller); o == nil && run != nil && !s.onlyInitRan() &&
+		(!above && s.canShow(newest, c.Caller) || c.Caller == Other && s.has(removedByKubelet)) {
+		o = &objection{why: fmt.Sprintf("it has run before, which a request for attempt %d does not take into account", c.Attempt), evidence: run}
 	}
-	if why != "" && !req.Ignore {
-		if r := p.refuse(c, "", why, c.Caller != Other || req.Origin != ""); r != nil {
-			return r
-		}
+	if o != nil && !c.Pod.Ignore && s.refuse(c, *o) {
+		return
 	}
 
-	p.comeBack("a sandbox is asked for")
-	p.identify(req.Identity)
-	if req.Cgroup != "" {
-		p.Cgroup = req.Cgroup
+	s.comeBack("a sandbox is asked for")
+	s.identify(c.Pod)
+	if c.Cgroup != "" {
+		s.Cgroup = c.Cgroup
 	}
-	p.clear(c.Caller)
-	if !above {
-		p.drop(isLost)
+	// A new sandbox runs every init container again. Say that init2 is pruned while
+	// init1 runs for the second time: its old tombstone would make the kubelet skip it.
+	isInit := func(r *Record) bool { return s.Spec != nil && slices.Contains(s.Spec.Init, r.Name) }
+	unseen := s.unseenBy(c.Caller)
+	if s.retire(func(r *Record) bool { return unseen(r) || isInit(r) && !r.MayRun() || r.Lost() && !above }) || !s.Born.Equal(born) {
+		s.sync(BeforeForwarding)
 	}
-	p.Valves, p.Forgotten = nil, false
-	p.starting++
-	p.note("sandbox", fmt.Sprintf("attempt %d asked for", req.Attempt))
-	return nil
+	s.Valves, s.Forgotten = nil, false
+	s.note("sandbox", fmt.Sprintf("attempt %d asked for", c.Attempt))
 }
 
-// SandboxRan takes in that a RunPodSandbox has returned, whatever its result.
-func (p *Pod) SandboxRan() { p.starting = max(0, p.starting-1) }
-
-// CreateContainer guards the call of that name.
-func (p *Pod) CreateContainer(c Call, sandboxID, name string) *Refusal {
-	if p.Owned() && p.Gone() {
-		p.ListedIn, p.Dir = "", Dir{}
-		p.stay("the kubelet asks for a container")
-	}
-	return p.guardContainer(c, sandboxID, name)
+func removedByKubelet(r *Record) bool {
+	return r.evidence && r.Lost() && r.Hidden() && r.hidden != fromClients
 }
 
-// StartContainer guards the call of that name. Unless it refuses, the ledger
-// must be on disk before the call is forwarded, and Done must follow.
-func (p *Pod) StartContainer(c Call, id string) *Refusal {
-	r := p.Record(id)
-	if r == nil {
-		return nil
+func (s *step) createContainer(c Call) {
+	if s.owned() && s.gone() {
+		s.ListedIn, s.Dir = "", Dir{}
+		s.markBack("the kubelet asks for a container")
 	}
+	if !s.refuseContainer(c, c.Target, c.Name) && s.retire(s.unseenBy(c.Caller)) {
+		s.sync(BeforeForwarding)
+	}
+}
+
+func (s *step) startContainer(c Call) {
+	r := s.record(c.Target)
 	// In observe mode the refusal was noted when the container was created.
-	if !c.Observe {
-		if refusal := p.guardContainer(c, r.SandboxID, r.Name); refusal != nil {
-			return refusal
-		}
+	if r == nil || !c.Observe && s.refuseContainer(c, r.SandboxID, r.Name) {
+		return
 	}
-	r.calls++
-	if r.State == Created && !r.Lost {
-		r.Intent, r.Starting = true, true
-		p.note("started", r.String())
+	s.retire(s.unseenBy(c.Caller))
+	if r.State == Created && !r.Lost() {
+		r.start, r.boot = startUnknown, s.node.Boot
+		s.note("started", r.String())
 	}
-	p.clear(c.Caller)
-	return nil
+	s.sync(BeforeForwarding) // the intent is on disk before the container can run
 }
 
-func (p *Pod) guardContainer(c Call, sandboxID, name string) *Refusal {
-	if p.Ignore {
-		return nil
-	}
-	why := p.whyTerminal()
-	if r := p.finished(name); why == "" && r != nil && r.Status != nil {
-		why = fmt.Sprintf("%s, and restart policy %s forbids another run", ending(r), p.Spec.Policy)
-	}
-	if why != "" {
-		return p.refuse(c, name, why, c.Caller != Other || p.Origin != "")
-	}
-	if s := p.Record(sandboxID); s != nil && s.calls > 0 {
-		return p.refusal(c, name, "its sandbox is being stopped")
-	}
-	return nil
-}
-
-func (p *Pod) whyTerminal() string {
-	v := p.Verdict()
-	if !v.Phase.Terminal() {
-		return ""
-	}
-	return fmt.Sprintf("it is %s by %s: %s", v.Phase, v.Source, v.Reason)
-}
-
-// hiddenByKubeletFrom reports whether there is evidence that the caller
-// neither can list nor removed. A kubelet always does one or the other.
-func (p *Pod) hiddenByKubeletFrom(c Caller) bool {
-	return c == Other && p.Has(func(r *Record) bool { return r.evidence && r.Lost && r.HiddenFrom != Other })
-}
-
-// refuse shows the evidence and says no, unless the valve opens.
-func (p *Pod) refuse(c Call, container, why string, kubelet bool) *Refusal {
-	firm := p.APIPhase.Terminal() || p.Sealed || p.ranOnce()
-	if kubelet && !firm && !c.Observe && p.insists(c.Caller, container) {
-		p.Valves, p.Overruled = nil, true
-		p.note(EventLetThrough, fmt.Sprintf("%s: the kubelet saw the evidence and asked %d more times, though %s",
-			subject(container), valveAsks, why))
-		return nil
-	}
-	for r := range p.All {
-		r.HiddenFrom = Other
-	}
-	return p.refusal(c, container, why)
-}
-
-func (p *Pod) refusal(c Call, container, why string) *Refusal {
-	p.Refusals++
-	if c.Observe {
-		p.note(EventRefused, fmt.Sprintf("%s (forwarded, in observe mode): %s", subject(container), why))
-		return nil
-	}
-	p.note(EventRefused, subject(container)+": "+why)
-	return &Refusal{
-		Message: fmt.Sprintf("cri-ledger refused %s of pod %s: %s; to let it run again: cri-ledger forget %s",
-			subject(container), p, why, p.UID),
-		ByAPI: p.APIPhase.Terminal(),
-	}
-}
-
-func subject(container string) string {
-	if container == "" {
-		return "a new sandbox"
-	}
-	return "container " + container
-}
-
-// insists counts a request, and reports whether it opens the valve.
-func (p *Pod) insists(c Caller, container string) bool {
-	i := slices.IndexFunc(p.Valves, func(v Valve) bool { return v.Container == container })
-	if i < 0 {
-		kept := p.Valves[max(0, len(p.Valves)-maxValves+1):]
-		p.Valves = append(slices.Clip(kept), Valve{Container: container, Placed: c != Other})
+// refuseContainer reports whether it has refused the call.
+func (s *step) refuseContainer(c Call, sandboxID, name string) bool {
+	if s.Ignore {
 		return false
 	}
-	v := &p.Valves[i]
-	if v.Shown {
-		v.Asks++
+	o := s.whyTerminal(name, c.Caller)
+	if r := s.finished(name); o == nil && r != nil && s.canShow(r, c.Caller) {
+		o = &objection{name, fmt.Sprintf("%s, and restart policy %s forbids another run", ending(r), s.Spec.Policy), r}
 	}
-	return v.Asks >= valveAsks
+	if o == nil && slices.ContainsFunc(s.calls, func(other call) bool { return other.tearsDown() && other.Target == sandboxID }) {
+		return s.noteRefusal(c, objection{container: name, why: "its sandbox is being stopped"})
+	}
+	return o != nil && s.refuse(c, *o)
 }
 
-func (v Valve) awaits(c Caller) bool { return !v.Shown && v.Placed == (c != Other) }
-
-// AwaitsList reports whether the caller has been refused and has not listed since.
-func (p *Pod) AwaitsList(c Caller) bool {
-	return slices.ContainsFunc(p.Valves, func(v Valve) bool { return v.awaits(c) })
+func (p *pod) whyTerminal(container string, to Caller) *objection {
+	v := p.verdict()
+	o := &objection{container: container, why: fmt.Sprintf("it is %s by %s: %s", v.Phase, v.Source, v.Reason)}
+	if p.APIPhase.Terminal() || p.Sealed || p.ranOnce() {
+		return o
+	}
+	if o.evidence = p.showableRun(container, to); v.Phase.Terminal() && o.evidence != nil {
+		return o
+	}
+	return nil
 }
 
-// Listed takes in that the caller got a list with the pod's tombstones in it.
-func (p *Pod) Listed(c Caller) {
-	for i, v := range p.Valves {
-		p.Valves[i].Shown = v.Shown || v.awaits(c)
+// showableRun returns the run that best tells a caller what it has forgotten:
+// that of the container that it asks for if there is one, or else the newest.
+func (p *pod) showableRun(container string, to Caller) *Record {
+	own := p.latest(container)
+	return p.newest(func(r *Record) bool { return r.isRun() && (own == nil || own == r) && p.canShow(r, to) })
+}
+
+// canShow reports whether a refusal could put r before the caller. A kubelet that
+// is refused and shown nothing would only ask again. Any other client is a person's
+// or a script's, which the refusal itself tells, so the kubelet's view stands in.
+func (p *pod) canShow(r *Record, to Caller) bool {
+	if to != Other || !p.mayBeKubelet(to) {
+		to = nextKubelet
 	}
+	return !r.Lost() || !p.owned() || p.shows(r, to)
+}
+
+// mayBeKubelet gives any client the benefit of the doubt while a kubelet runs
+// that the proxy cannot tell from the others.
+func (p *pod) mayBeKubelet(c Caller) bool {
+	return c != Other || p.owned() && p.node.Kubelet.State == KubeletUnknown
+}
+
+// refuse shows the evidence and says no, unless the valve opens. It reports whether the call is refused.
+func (s *step) refuse(c Call, o objection) bool {
+	if o.evidence != nil && !c.Observe && s.mayBeKubelet(c.Caller) && s.insists(c.Caller, o) {
+		if c.Caller != Other {
+			s.Overruled, s.Valves = true, nil
+		}
+		s.note(EventLetThrough, fmt.Sprintf("%s: the kubelet saw the evidence and asked %d more times, though %s", o.subject(), valveAsks, o.why))
+		return false
+	}
+	for r := range s.all {
+		if r.Hidden() && c.Caller != Other {
+			r.hidden = fromClients
+		}
+	}
+	return s.noteRefusal(c, o)
+}
+
+func (s *step) noteRefusal(c Call, o objection) (refused bool) {
+	s.Refusals++
+	if c.Observe {
+		s.note(EventRefused, fmt.Sprintf("%s (forwarded, in observe mode): %s", o.subject(), o.why))
+		return false
+	}
+	s.note(EventRefused, o.subject()+": "+o.why)
+	s.effects.Refusal = &Refusal{
+		Message: fmt.Sprintf("cri-ledger refused %s of pod %s: %s; to let it run again: cri-ledger forget %s", o.subject(), s.pod, o.why, s.UID),
+		ByAPI:   s.APIPhase.Terminal(),
+	}
+	return true
+}
+
+func (o objection) subject() string {
+	if o.container == "" {
+		return "a new sandbox"
+	}
+	return "container " + o.container
 }

@@ -2,160 +2,138 @@ package state
 
 import "time"
 
-// Sight is what the pod's directory and the pod sources say of it right now.
-type Sight struct {
-	Dir Dir
-	// Roster is the ID of the API server's roster, or empty if that source is not synced.
-	Roster string
-	// API and Local are the listings of the API server and of the kubelet's Pods API.
-	API, Local *Listing
-}
-
-// Absent reports whether the pod surely has no directory, and no source lists it.
-func (s Sight) Absent() bool {
-	return s.Dir.Pods != FileID{} && s.Dir.Pod == FileID{} && s.API == nil && s.Local == nil
-}
-
-// Housed reports whether the last survey found the pod's directory.
-func (p *Pod) Housed() bool { return p.sight.Dir.Pod != FileID{} }
-
-// Stray takes in that a cgroup is all that is known of the pod, and that the
-// sources that could know more do not list it.
-func (p *Pod) Stray() {
-	if len(p.Records) == 0 && p.starting == 0 && p.sight.Absent() {
-		p.leave("nothing but its cgroup is left")
-	}
-}
-
-// Surveyed reports whether Survey would learn nothing from s.
-func (p *Pod) Surveyed(s Sight) bool { return p.sight == s }
-
-// Survey takes in a sight. It must be taken inside the update, or an old one
-// could make a pod gone that has just come back.
-func (p *Pod) Survey(s Sight) {
-	found := s.Dir.Pod != FileID{}
-	fromAPI := s.API != nil && !s.API.Mirror
-	anew := found && s.Dir.Pod != p.Dir.Pod
+// observe takes in the step's look at the node. It may be repeated.
+func (s *step) observe() {
+	node := s.node
+	s.observeRecords()
+	found := node.Dir.Found()
+	// Only the kubelet's own doing counts. An admin who copies the root to a new
+	// disk, or empties and restores it, gives each pod a new directory too.
+	byKubelet := node.Dir.Pods == s.Dir.Pods && !s.DirMeddled
+	anew := found && s.Dir.Found() && node.Dir.Pod != s.Dir.Pod && byKubelet
 
 	switch {
-	case p.Gone() && (fromAPI || s.Local != nil && !p.Vanished):
-		p.comeBack("a pod source lists it")
-	case p.Gone() && (anew || found && p.Vanished):
-		p.comeBack("its directory is there again")
-	case anew && p.Static() && p.Dir.Pod != FileID{}:
-		p.newLife("its directory was made anew")
+	case s.gone() && (node.inAPI() || node.PodsAPI != nil && !s.DirVanished):
+		s.comeBack("a pod source lists it")
+	case s.gone() && found && (anew || s.DirVanished || !s.Dir.Found()):
+		s.comeBack("its directory is there again")
+	case anew && s.static():
+		s.newLife("its directory was made anew")
 	}
 	if found {
-		p.Dir = s.Dir
+		s.Dir, s.DirMeddled = node.Dir, false
 	}
+	s.observeSources()
 
-	if s.API != nil && (fromAPI || p.Static()) {
-		p.Spec = &s.API.Spec
+	absent := node.Dir.absent() && s.Dir.Found()
+	if absent && !node.Kubelet.UsesRoot && !s.DirVanished {
+		s.DirMeddled = true
 	}
-	if fromAPI {
-		p.takeListing(s.API)
-		p.ListedIn = s.Roster
-		if p.APIPhase != s.API.Phase || p.APIReason != s.API.Reason {
-			p.APIPhase, p.APIReason = s.API.Phase, s.API.Reason
-			p.Progress = Progress{}
+	// The Pods API goes on listing a pod for a while after the kubelet has cleaned
+	// it up, so a vanished directory outranks it. If someone else took the directory,
+	// the kubelet may well keep the pod, and goes by the containers that are left.
+	switch {
+	case node.inAPI():
+	case absent && node.Kubelet.UsesRoot && (byKubelet || !s.has(func(r *Record) bool { return r.isReady() || r.Kind == Container && !r.Lost() })):
+		s.DirVanished = true
+		s.markGone("its directory has vanished")
+	case node.PodsAPI == nil && node.NodeUID != "" && node.NodeUID == s.ListedIn:
+		s.markGone("the API server has dropped it")
+	}
+}
+
+func (s *step) observeRecords() {
+	for r := range s.all {
+		switch kubelet := s.node.Kubelet; {
+		case r.isMissing() && s.rebootedSince(r):
+			s.ended(r)
+		case r.MayRun() && r.boot == "":
+			r.boot = s.node.Boot
+		// A kubelet's endpoint never changes. One that calls now had only not yet begun to.
+		case r.cause == unobserved && kubelet.State == KubeletConnected && kubelet.Process == r.bypassedBy:
+			r.cause, r.bypassedBy = ownExit, Other
 		}
 	}
-	if s.Local != nil {
-		p.takeListing(s.Local)
-		p.InPodsAPI = true
-	}
-
-	// The Pods API goes on listing a pod for a while after the kubelet has
-	// cleaned it up, so a vanished directory outranks it.
-	switch {
-	case fromAPI:
-	case !found && p.Dir.Pod != FileID{} && s.Dir.Pods == p.Dir.Pods:
-		p.Vanished = true
-		p.leave("its directory has vanished")
-	case s.Local == nil && s.Roster != "" && s.Roster == p.ListedIn:
-		p.leave("the API server has dropped it")
-	}
-	p.sight = s
 }
 
-func (p *Pod) takeListing(l *Listing) {
-	p.Namespace, p.Name, p.Origin, p.Spec = l.Namespace, l.Name, l.Origin, &l.Spec
-}
-
-// Deleted takes in a proof, other than a Sight, that the kubelet has no such
-// pod. It yields to a source that lists the pod.
-func (p *Pod) Deleted(why string) {
-	if p.sight.Local == nil && (p.sight.API == nil || p.sight.API.Mirror) {
-		p.leave(why)
+func (s *step) observeSources() {
+	take := func(l *Listing) { s.Namespace, s.Name, s.Origin, s.Spec = l.Namespace, l.Name, l.Origin, &l.Spec }
+	switch api := s.node.API; {
+	case s.node.inAPI():
+		take(api)
+		s.ListedIn = s.node.NodeUID
+		if s.APIPhase != api.Phase || s.APIReason != api.Reason {
+			s.APIPhase, s.APIReason, s.Progress = api.Phase, api.Reason, progress{}
+		}
+	case api != nil && s.static():
+		s.Spec = &api.Spec
+	}
+	if s.node.PodsAPI != nil {
+		take(s.node.PodsAPI)
+		s.InPodsAPI = true
 	}
 }
 
-// leave makes the pod gone. A gone pod has more to give back than a terminal one.
-func (p *Pod) leave(why string) {
-	if !p.Gone() {
-		p.GoneAt, p.Progress = p.now, Progress{}
-		p.note("gone", why)
+// Deleted is the kubelet's own word that it has dropped the pod. It yields to a source that lists it.
+type Deleted struct{}
+
+func (Deleted) apply(s *step) {
+	if s.node.PodsAPI == nil && !s.node.inAPI() {
+		s.markGone("the kubelet has dropped it")
 	}
 }
 
-// stay ends the state of being gone.
-func (p *Pod) stay(why string) {
-	p.GoneAt, p.Vanished, p.sight = time.Time{}, false, Sight{}
-	p.note("back", why)
+// Orphaned is a pod of which nothing is known but a cgroup, and that the node
+// disowned at an earlier look too. The kubelet makes a cgroup before anything else.
+type Orphaned struct{}
+
+func (Orphaned) apply(s *step) {
+	if len(s.Records) == 0 && !s.starting() && s.node.Disowns(s.UID) {
+		s.markGone("nothing but its cgroup is left")
+	}
 }
 
-// comeBack ends the state of being gone. A static pod comes back as a new pod.
-func (p *Pod) comeBack(why string) {
-	if !p.Gone() {
+// markGone begins reclaiming anew: a gone pod has more to give back than a terminal one.
+func (s *step) markGone(why string) {
+	if !s.gone() {
+		s.GoneAt, s.Progress = s.now, progress{}
+		s.note("gone", why)
+	}
+}
+
+func (s *step) markBack(why string) {
+	s.GoneAt, s.DirVanished, s.Progress = time.Time{}, false, progress{}
+	s.note("back", why)
+}
+
+// comeBack ends the state of being gone. A kubelet's pod then begins a new life:
+// its manifest has returned, or the API server was restored from a backup.
+func (s *step) comeBack(why string) {
+	if !s.gone() {
 		return
 	}
-	if p.Vanished {
-		p.Dir = Dir{}
+	owned := s.owned()
+	if s.DirVanished {
+		s.Dir = Dir{}
 	}
-	p.stay(why)
-	if p.Static() {
-		p.newLife("its manifest is back")
-	}
-}
-
-// needed ends the state of being gone on a kubelet's call, which outranks the
-// old proof: it takes a new one to make the pod gone again.
-func (p *Pod) needed(why string) {
-	if p.Gone() {
-		p.ListedIn = ""
-		p.comeBack(why)
+	s.markBack(why)
+	if s.static() {
+		s.newLife("its manifest is back")
+	} else if owned {
+		s.newLife("it is back under its old UID")
 	}
 }
 
-func (p *Pod) newLife(why string) {
-	if p.Has(func(r *Record) bool { return !r.Past }) {
-		p.note(EventNewLife, why)
+// newLife spares what is still up of a pod of the API server's, as the kubelet goes on with that.
+func (s *step) newLife(why string) {
+	if s.startOver(func(r *Record) bool { return s.static() || r.Lost() || r.State == Exited }) {
+		s.note(EventNewLife, why)
 	}
-	p.retire(func(*Record) bool { return true })
-	p.Born, p.Spec, p.InPodsAPI, p.Seen, p.SeenBy = p.now, nil, false, "", Other
+	s.Born, s.Spec, s.InPodsAPI, s.ConfigSeen, s.ConfigSeenBy = s.now, nil, false, "", Other
 }
 
-// retire makes the chosen records those of an earlier life, and lifts whatever
-// stood against the pod.
-func (p *Pod) retire(chosen func(*Record) bool) {
-	for r := range p.All {
-		r.Past = r.Past || chosen(r)
-	}
-	p.markEvidence()
-	p.Sealed, p.Overruled, p.Refusals, p.Valves = false, false, 0, nil
-	p.APIPhase, p.APIReason, p.sight = "", "", Sight{}
-}
-
-// Forget drops the pod's evidence. Ended records that the runtime still has
-// stay known as past ones, or the next relist would adopt them again.
-func (p *Pod) Forget() {
-	p.retire(func(r *Record) bool { return r.Lost || r.State == Exited })
-	p.Forgotten = !p.Has(func(r *Record) bool { return !r.Past })
-	p.note("forgotten", "by the operator")
-}
-
-// Seal makes the pod terminal on the operator's word.
-func (p *Pod) Seal() {
-	p.Sealed = true
-	p.note("sealed", "by the operator")
+// startOver retires the chosen records, and lifts whatever stood against the pod.
+func (s *step) startOver(chosen func(*Record) bool) (wasEvidence bool) {
+	s.Sealed, s.Overruled, s.Refusals, s.Valves, s.APIPhase, s.APIReason = false, false, 0, nil, "", ""
+	return s.retire(chosen)
 }

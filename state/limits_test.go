@@ -1,79 +1,107 @@
 package state
 
 import (
-	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 )
 
-func TestAtThePodLimitTheOldestGonePodsMakeRoom(t *testing.T) {
-	l := newLedger(nil)
-	for i := range MaxPods {
-		must(t, l.Track(strconv.Itoa(i), epoch))
+var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func after(p *Pod, now time.Time, inputs ...Input) *Pod {
+	for _, in := range inputs {
+		p, _ = Step(p, p.pod.node, in, now)
 	}
-	if err := l.Track("one more", epoch); !errors.Is(err, ErrUntracked) {
-		t.Fatalf("got %v", err)
-	}
-	if over := OverPodLimit(l.Pods()); len(over) != 0 {
-		t.Fatalf("%d pods that are not gone would be dropped", len(over))
-	}
-	for i := range MaxPods / 10 {
-		l.Update(strconv.Itoa(i), epoch.Add(time.Duration(i)), func(p *Pod) { p.Deleted("") })
-	}
-	over := OverPodLimit(l.Pods())
-	if len(over) != MaxPods/20 || over[0].UID != "0" || !l.Drop(over[0]) {
-		t.Fatalf("would drop %d pods", len(over))
-	}
-	must(t, l.Track("one more", epoch))
+	return p
 }
 
-func TestAUIDThatIsEmptyOrHugeIsNotTracked(t *testing.T) {
-	for _, uid := range []string{"", strings.Repeat("u", MaxUID+1)} {
-		if err := newLedger(nil).Track(uid, epoch); !errors.Is(err, ErrUntracked) {
-			t.Errorf("%d bytes: got %v", len(uid), err)
-		}
+// pruned returns a kubelet's pod whose one sandbox, with a status of this size, is lost.
+func pruned(i, size int) *Pod {
+	uid := strconv.Itoa(i)
+	return after(New(uid, epoch.Add(time.Duration(i))), epoch,
+		Adopted{Status: Status{Kind: Sandbox, ID: uid, State: Exited, Wire: make([]byte, size)}, Pod: &Identity{Origin: FromAPI}}, NotFound{ID: uid})
+}
+
+func uids(pods []*Pod) (all []string) {
+	for _, p := range pods {
+		all = append(all, p.UID())
+	}
+	return all
+}
+
+func TestAtThePodLimitTheOldestGonePodsMakeRoomAndThenThoseWithNoTrace(t *testing.T) {
+	var pods []*Pod
+	for i := range MaxPods {
+		pods = append(pods, pruned(i, 1))
+	}
+	if over := OverPodLimit(pods); len(over) != 0 {
+		t.Fatalf("%d pods that have a tombstone would be dropped", len(over))
+	}
+	pods[0] = after(pods[0], epoch, CallBegan{Call{Verb: Remove, Target: "0"}}, CallEnded{Outcome: Done})
+	pods[1], pods[2] = after(pods[1], epoch.Add(time.Second), Deleted{}), after(pods[2], epoch, Deleted{})
+	if got := uids(OverPodLimit(pods)); !slices.Equal(got, []string{"2", "1", "0"}) {
+		t.Fatalf("would drop %v", got)
+	}
+	for i := range MaxPods / 10 {
+		pods[i] = after(pods[i], epoch, Deleted{})
+	}
+	if over := OverPodLimit(pods); len(over) != MaxPods/20 {
+		t.Fatalf("would drop %d pods", len(over))
 	}
 }
 
 func TestTombstonesKnownElsewhereAreEvictedFirstAndThenTheOldest(t *testing.T) {
-	l := newLedger(nil)
+	var pods []*Pod
 	for i := range 6 {
-		uid := strconv.Itoa(i)
-		must(t, l.Track(uid, epoch.Add(time.Duration(i))))
-		l.Update(uid, epoch, func(p *Pod) {
-			p.Adopt(Record{Kind: Sandbox, ID: uid, Reading: Reading{State: Exited, Status: make([]byte, MaxTombstoneBytes/4)}}, &Identity{Origin: FromAPI})
-		})
-		l.Update(uid, epoch, func(p *Pod) { p.Lose(uid) })
+		pods = append(pods, pruned(i, MaxTombstoneBytes/4))
 	}
-	l.Update("4", epoch, func(p *Pod) { p.APIPhase = Succeeded })
-	var evicted []string
-	for _, p := range OverTombstoneLimit(l.Pods()) {
-		l.Update(p.UID, epoch, (*Pod).EvictTombstones)
-		evicted = append(evicted, p.UID)
+	pods[4], _ = Step(pods[4], Observation{API: &Listing{Origin: FromAPI, Phase: PodSucceeded}}, Tick{}, epoch)
+	over := OverTombstoneLimit(pods)
+	for _, p := range over {
+		pods[slices.Index(pods, p)] = after(p, epoch, TombstonesEvicted{})
 	}
-	if got := strings.Join(evicted, " "); got != "4 0" || OverTombstoneLimit(l.Pods()) != nil {
-		t.Errorf("evicted %q", got)
+	if got := uids(over); !slices.Equal(got, []string{"4", "0"}) || OverTombstoneLimit(pods) != nil {
+		t.Errorf("evicted %v", got)
 	}
 }
 
 func TestHistoryKeepsTheNewestEvents(t *testing.T) {
-	p := &Pod{}
-	for i := range 3 * MaxHistory {
-		p = p.next(epoch, func(p *Pod) { p.note("test", strconv.Itoa(i)+strings.Repeat("é", maxDetail)) })
+	s := &step{pod: &pod{}}
+	for i := range 3 * maxHistory {
+		s.note("test", strconv.Itoa(i)+strings.Repeat("é", maxDetail))
 	}
-	last := p.History[len(p.History)-1].Detail
-	if len(p.History) != MaxHistory || !strings.HasPrefix(last, strconv.Itoa(3*MaxHistory-1)) || len(last) > maxDetail+len("…") {
-		t.Errorf("%d events, the last %q", len(p.History), last)
+	last := s.History[len(s.History)-1].Detail
+	if len(s.History) != maxHistory || !strings.HasPrefix(last, strconv.Itoa(3*maxHistory-1)) || len(last) > maxDetail+len("…") {
+		t.Errorf("%d events, the last %q", len(s.History), last)
 	}
 }
 
 func TestAClockThatWentBackDelaysNeitherGraceNorRetention(t *testing.T) {
-	p := (&Pod{}).next(epoch, func(p *Pod) { p.Deleted("") })
 	past := epoch.AddDate(-1, 0, 0)
-	p = p.next(past, func(p *Pod) { p.Advance(Reclaimed, nil, nil) })
-	if !p.Progress.Since.Equal(past) || !p.Expired(past.Add(time.Hour), time.Hour, false) {
-		t.Errorf("inactive since %v, gone at %v", p.Progress.Since, p.GoneAt)
+	p := after(after(New("uid", epoch), epoch, Deleted{}), past, Tick{})
+	task, _ := p.Task()
+	p = after(p, past, ReclaimTried{Task: task, Holdings: holdings(nil), Done: Actions()})
+	if !task.Since.Equal(past) || !p.Expired(Policy{Retention: time.Hour}, past.Add(time.Hour)) {
+		t.Errorf("inactive since %v, gone at %v", task.Since, p.pod.GoneAt)
+	}
+}
+
+func TestWorkForAnEarlierTaskIsRefusedAndDoesNotCount(t *testing.T) {
+	terminal := Observation{Kubelet: Kubelet{State: KubeletStopped}, API: &Listing{Origin: FromAPI, Phase: PodFailed}}
+	live := Observation{Kubelet: terminal.Kubelet, API: &Listing{Origin: FromAPI}}
+	p, _ := Step(New("uid", epoch), terminal, Tick{}, epoch)
+	earlier, _ := p.Task()
+	p, _ = Step(p, live, Tick{}, epoch)
+	p, _ = Step(p, terminal, Tick{}, epoch) // at the very same time
+	if _, effects := Step(p, terminal, CallBegan{Call{Verb: Stop, Task: &earlier}}, epoch); effects.Refusal == nil || p.IsDue(earlier) {
+		t.Error("the earlier task may go on")
+	}
+	if after(p, epoch, ReclaimTried{Task: earlier, Holdings: holdings(nil), Done: Actions()}).Summary().Reclaimed {
+		t.Error("its result counts")
+	}
+	if task, _ := p.Task(); !p.IsDue(task) {
+		t.Error("the present task may not go on")
 	}
 }

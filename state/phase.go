@@ -6,122 +6,164 @@ import (
 	"slices"
 )
 
-// Source is who says that a pod is in its phase.
-type Source string
+// Phase is where a pod stands.
+type Phase string
 
-// Any source but SourceRuntime can make a pod terminal.
+// PodStopped means that nothing runs but something may again. PodSucceeded and
+// PodFailed are terminal.
 const (
-	SourceRuntime Source = "runtime"
-	SourceAPI     Source = "api-server"
-	SourceSpec    Source = "spec"
-	SourceRunOnce Source = "run-once"
-	SourceSeal    Source = "seal"
+	PodPending   Phase = "Pending"
+	PodRunning   Phase = "Running"
+	PodStopped   Phase = "Stopped"
+	PodSucceeded Phase = "Succeeded"
+	PodFailed    Phase = "Failed"
 )
 
-// Verdict is a phase with the reason and the source for it.
+// Terminal reports whether a pod in this phase never runs again.
+func (p Phase) Terminal() bool { return p == PodSucceeded || p == PodFailed }
+
+// Verdict is a phase, with the reason for it and who says so.
 type Verdict struct {
-	Phase  Phase
-	Reason string
-	Source Source
+	Phase          Phase
+	Reason, Source string
 }
 
-// Verdict works out the pod's phase. Nothing of it is stored, so it follows
+// Any source but the runtime can make a pod terminal.
+const (
+	byRuntime = "runtime"
+	byAPI     = "api-server"
+	bySpec    = "spec"
+	byRunOnce = "run-once"
+	bySeal    = "seal"
+)
+
+// verdict works out the pod's phase. Nothing of it is stored, so it follows
 // every change of the spec or the records.
-func (p *Pod) Verdict() Verdict {
+func (p *pod) verdict() Verdict {
 	if p.APIPhase.Terminal() {
-		return Verdict{p.APIPhase, cmp.Or(p.APIReason, "the API server says so"), SourceAPI}
+		return Verdict{p.APIPhase, cmp.Or(p.APIReason, "the API server says so"), byAPI}
 	}
-	if v, ok := p.bySpec(); ok {
+	if v, terminal := p.specVerdict(); terminal {
 		return v
 	}
-	switch {
+	switch r := p.newest(func(r *Record) bool { return r.MayRun() && !r.past }); {
 	case p.ranOnce():
-		return p.byExits(SourceRunOnce)
+		return p.exitVerdict(byRunOnce)
 	case p.Sealed:
-		return p.byExits(SourceSeal)
-	case p.Has(func(r *Record) bool { return r.Runs() && !r.Past }):
-		return Verdict{Running, "a container runs", SourceRuntime}
-	case p.Has(func(r *Record) bool { return r.started() && !r.Past }):
-		return Verdict{Stopped, "no container runs", SourceRuntime}
+		return p.exitVerdict(bySeal)
+	case r != nil && r.Lost():
+		return Verdict{PodRunning, ending(r), byRuntime}
+	case r != nil:
+		return Verdict{PodRunning, "a container runs", byRuntime}
+	case p.has(func(r *Record) bool { return r.started() && !r.past }):
+		return Verdict{PodStopped, "no container runs", byRuntime}
 	}
-	return Verdict{Pending, "no container has started", SourceRuntime}
+	return Verdict{PodPending, "no container has started", byRuntime}
 }
 
-// spec returns the spec if it may decide anything.
-func (p *Pod) spec() *Spec {
+// decidingSpec returns the spec if it may decide anything.
+func (p *pod) decidingSpec() *Spec {
 	if p.Spec == nil || p.Spec.OwnRules || p.Overruled || p.Ignore {
 		return nil
 	}
 	return p.Spec
 }
 
-// failed reports whether a container came to a bad end of its own.
-func failed(r *Record) bool { return r.State == Exited && !r.Stopped && r.ExitCode != 0 }
+// endedByItself reports whether a container's result is its own, and gives its
+// exit code. The kubelet stops a container in order to restart it, under any
+// policy. And a start that the runtime fails may yet turn out to have been none.
+func (r *Record) endedByItself() (exitCode int32, ok bool) {
+	exitCode, _, ended := r.Result()
+	return exitCode, ended && r.cause == ownExit && r.start != startFailed
+}
+
+func (r *Record) failed() bool {
+	exitCode, ok := r.endedByItself()
+	return ok && exitCode != 0 && r.State == Exited
+}
 
 // finished returns the record of a main container that has ended and that the
-// spec forbids to run again, or nil. An exit after a stop call does not count:
-// the kubelet stops a container in order to restart it, under any policy.
-func (p *Pod) finished(name string) *Record {
-	spec := p.spec()
-	if spec == nil || !slices.Contains(spec.Main, name) {
+// spec forbids to run again, or nil.
+func (p *pod) finished(name string) *Record {
+	spec := p.decidingSpec()
+	if spec == nil || spec.Policy == Always || !slices.Contains(spec.Main, name) {
 		return nil
 	}
 	r := p.latest(name)
-	if r == nil || r.Stopped {
+	if r == nil {
 		return nil
 	}
-	if code, _, ended := r.Outcome(); ended && (spec.Policy == Never || spec.Policy == OnFailure && code == 0) {
+	if code, ok := r.endedByItself(); ok && (spec.Policy == Never || spec.Policy == OnFailure && code == 0) {
 		return r
 	}
 	return nil
 }
 
-// bySpec applies the kubelet's rules for a terminal phase.
-func (p *Pod) bySpec() (Verdict, bool) {
-	spec := p.spec()
+// specVerdict applies the kubelet's rules for a terminal phase.
+func (p *pod) specVerdict() (v Verdict, terminal bool) {
+	spec := p.decidingSpec()
 	if spec == nil || len(spec.Main) == 0 {
 		return Verdict{}, false
 	}
 	for _, name := range spec.Init {
-		if r := p.latest(name); spec.Policy == Never && r != nil && failed(r) {
-			return Verdict{Failed, "init " + ending(r), SourceSpec}, true
+		if r := p.latest(name); spec.Policy == Never && r != nil && r.failed() {
+			return Verdict{PodFailed, "init " + ending(r), bySpec}, true
 		}
 	}
-	v := Verdict{Succeeded, "every container exited with code 0", SourceSpec}
+	v = Verdict{PodSucceeded, "every container exited with code 0", bySpec}
 	for _, name := range slices.Backward(spec.Main) {
 		r := p.finished(name)
 		if r == nil {
 			return Verdict{}, false
 		}
-		if code, _, _ := r.Outcome(); code != 0 {
-			v = Verdict{Failed, ending(r), SourceSpec}
+		if code, _, _ := r.Result(); code != 0 {
+			v = Verdict{PodFailed, ending(r), bySpec}
 		}
 	}
 	return v, true
 }
 
 // ranOnce reports whether the annotation run-once makes the pod terminal.
-func (p *Pod) ranOnce() bool {
-	return p.RunOnce && p.Has(isRun) && !p.Has(isReady) && !p.Runs()
+func (p *pod) ranOnce() bool {
+	return p.RunOnce && p.has((*Record).isRun) && !p.has((*Record).isReady) && !p.running()
 }
 
-// byExits tells success from failure for a pod that is terminal by decree.
-func (p *Pod) byExits(source Source) Verdict {
-	if !p.Has(isRun) {
-		return Verdict{Failed, "no container had started", source}
+// exitVerdict tells success from failure for a pod that is terminal by decree.
+func (p *pod) exitVerdict(source string) Verdict {
+	if !p.has((*Record).isRun) {
+		return Verdict{PodFailed, "no container had started", source}
 	}
-	if bad := p.newest(func(r *Record) bool { return isRun(r) && (r.State != Exited || r.ExitCode != 0) }); bad != nil {
-		return Verdict{Failed, ending(bad), source}
+	if bad := p.newest(func(r *Record) bool { return r.isRun() && (r.State != Exited || r.ExitCode != 0) }); bad != nil {
+		return Verdict{PodFailed, ending(bad), source}
 	}
-	return Verdict{Succeeded, "every container exited with code 0", source}
+	return Verdict{PodSucceeded, "every container exited with code 0", source}
 }
 
 func ending(r *Record) string {
 	switch {
-	case r.Cut():
+	case r.isMissing():
+		return fmt.Sprintf("the runtime has lost container %s, which may still run", r.Name)
+	case r.lostWhileRunning():
 		return fmt.Sprintf("container %s was lost while it ran", r.Name)
-	case r.Runs():
+	case r.MayRun():
 		return fmt.Sprintf("container %s still runs", r.Name)
 	}
 	return fmt.Sprintf("container %s exited with code %d", r.Name, r.ExitCode)
+}
+
+// active is the one definition of a pod that nothing may be taken from: it has
+// a container that may run, or there is no proof that it is terminal or gone.
+// Seal and run-once are no such proof for a kubelet's pod, since the kubelet
+// does not know of them and still counts on its volumes.
+func (p *pod) active() bool {
+	switch {
+	case p.starting() || p.running():
+		return true
+	case p.gone() || p.APIPhase.Terminal():
+		return false
+	case p.owned():
+		_, terminal := p.specVerdict()
+		return !terminal
+	}
+	return !p.Sealed && !p.ranOnce()
 }

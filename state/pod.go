@@ -1,27 +1,20 @@
-// Package state is the ledger: what is known of each pod, the rules that
-// follow from it, and the file that keeps it.
-//
-// The rules are the methods of Pod. They do no I/O and read no clock: facts go
-// in through Ledger.Update, and answers come out. Only store.go and file.go
-// touch the disk.
 package state
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 )
 
-// Pod is the ledger's record of one UID. A Pod that the Ledger has handed out
-// never changes. Methods that change one are for use inside Ledger.Update.
+// Pod is what the ledger knows of one UID. It never changes once it is made.
 //
 //	Pending ──▶ Running ◀──▶ Stopped ──▶ Succeeded | Failed
 //	   ▲           any of these ──▶ gone ──▶ reclaimed ──▶ expired
 //	   └───────────── new life ──────┘
-//
-// The JSON form is part of the file format.
-type Pod struct {
+type Pod struct{ pod pod }
+
+// pod is a Pod's content. Its JSON form is part of the file format.
+type pod struct {
 	UID       string    `json:"uid"`
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
@@ -32,14 +25,16 @@ type Pod struct {
 	Born      time.Time `json:"born"`
 
 	// Records holds sandboxes and containers, oldest first.
-	Records []Record `json:"records,omitempty"`
+	Records []Record `json:"-"`
 
-	// Seen is the annotation config.seen as the kubelet process SeenBy sent it.
-	Seen   string `json:"seen,omitempty"`
-	SeenBy Caller `json:"seenBy,omitempty"`
-	// Dir is the last look that found the pod's directory.
-	Dir Dir `json:"dir,omitzero"`
-	// ListedIn is the ID of the API server's roster that listed the pod.
+	// ConfigSeen is the annotation config.seen as the kubelet process ConfigSeenBy sent it.
+	ConfigSeen   string `json:"seen,omitempty"`
+	ConfigSeenBy Caller `json:"seenBy,omitempty"`
+	// Dir is the last look that found the pod's directory. DirMeddled means that
+	// it has since been absent at a time when no kubelet could have removed it.
+	Dir        Dir  `json:"dir,omitzero"`
+	DirMeddled bool `json:"dirMeddled,omitempty"`
+	// ListedIn is the UID of the Node among whose pods the API server listed this one.
 	ListedIn  string `json:"listedIn,omitempty"`
 	Spec      *Spec  `json:"spec,omitempty"`
 	APIPhase  Phase  `json:"apiPhase,omitempty"`
@@ -51,23 +46,100 @@ type Pod struct {
 	Forgotten bool `json:"forgotten,omitempty"`
 
 	Refusals int     `json:"refusals,omitempty"`
-	Valves   []Valve `json:"valves,omitempty"`
-	// Overruled is set once a valve has opened: the kubelet knows something
-	// that the spec does not show, so the spec decides nothing in this life.
+	Valves   []valve `json:"valves,omitempty"`
+	// Overruled is set once a kubelet's valve has opened. That kubelet knows
+	// something that the spec does not show, so the spec decides nothing in this life.
 	Overruled bool `json:"overruled,omitempty"`
 
-	GoneAt   time.Time `json:"goneAt,omitzero"`
-	Vanished bool      `json:"vanished,omitempty"`
-	Progress Progress  `json:"progress,omitzero"`
+	// DirVanished means that the pod's directory is among the proofs that it is gone.
+	GoneAt      time.Time `json:"goneAt,omitzero"`
+	DirVanished bool      `json:"vanished,omitempty"`
+	Progress    progress  `json:"progress,omitzero"`
 
 	History []Event `json:"history,omitempty"`
 
 	// The rest lives only as long as the process.
-	sight    Sight     // what Survey last applied
-	starting int       // RunPodSandbox calls in flight
-	now      time.Time // of the update under way
-	news     []Event   // what that update has added to History
-	ended    bool      // that update learnt how a container ended
+	node     Observation // of the last step
+	calls    []call      // in flight
+	revision int         // of the reclaiming task
+}
+
+// New returns a pod of which nothing is known but its UID.
+func New(uid string, now time.Time) *Pod { return &Pod{pod{UID: uid, Born: now}} }
+
+// Origin is where the kubelet got a pod from: the value of the annotation
+// kubernetes.io/config.source. It is empty for a pod that no kubelet made.
+type Origin string
+
+// FromAPI is the origin of a pod that lives in the API server. A kubelet's pod
+// of any other origin is static.
+const FromAPI Origin = "api"
+
+// Identity is what a sandbox's metadata and annotations say of its pod.
+type Identity struct {
+	UID, Namespace, Name string
+	Origin               Origin
+	ConfigSeen           string
+	Ignore, RunOnce      bool
+}
+
+// UID returns the UID that the runtime sees.
+func (p *Pod) UID() string { return p.pod.UID }
+
+// String returns NAMESPACE/NAME, or the UID of a pod whose name is not known.
+func (p *Pod) String() string { return p.pod.String() }
+
+func (p *pod) String() string {
+	if p.Name == "" {
+		return p.UID
+	}
+	return p.Namespace + "/" + p.Name
+}
+
+// Summary is how a pod stands.
+type Summary struct {
+	Identity
+	Verdict
+	// Owned means that the pod is a kubelet's. Running means that a container runs, or may.
+	Owned, Running, Active, Gone, Reclaimed bool
+	Sealed, Forgotten                       bool
+	// Held says what the pod has not given back, and why. Left names volumes
+	// that only the kubelet's plugins can tear down.
+	Held, Left    []string
+	Refusals      int
+	Born          time.Time
+	RestartPolicy RestartPolicy
+}
+
+// Summary works out how the pod stands.
+func (p *Pod) Summary() Summary {
+	pod := &p.pod
+	s := Summary{
+		Identity: Identity{pod.UID, pod.Namespace, pod.Name, pod.Origin, pod.ConfigSeen, pod.Ignore, pod.RunOnce},
+		Verdict:  pod.verdict(),
+		Owned:    pod.owned(), Running: pod.running(), Active: pod.active(), Gone: pod.gone(), Reclaimed: pod.reclaimed(),
+		Sealed: pod.Sealed, Forgotten: pod.Forgotten, Held: pod.held(), Left: slices.Clone(pod.Progress.Left),
+		Refusals: pod.Refusals, Born: pod.Born,
+	}
+	if pod.Spec != nil {
+		s.RestartPolicy = pod.Spec.Policy
+	}
+	return s
+}
+
+// Cgroup returns the sandbox's cgroup_parent, if that is known.
+func (p *Pod) Cgroup() string { return p.pod.Cgroup }
+
+func (p *pod) owned() bool   { return p.Origin != "" || p.Dir.Pod != FileID{} }
+func (p *pod) static() bool  { return p.Origin != "" && p.Origin != FromAPI }
+func (p *pod) gone() bool    { return !p.GoneAt.IsZero() }
+func (p *pod) running() bool { return p.has((*Record).MayRun) }
+
+func (s *step) identify(id Identity) {
+	s.Namespace, s.Name, s.Ignore, s.RunOnce = id.Namespace, id.Name, id.Ignore, id.RunOnce
+	if id.Origin != "" {
+		s.Origin = id.Origin
+	}
 }
 
 // Event is one line of a pod's history.
@@ -92,91 +164,25 @@ const (
 )
 
 // Decisions lists the kinds above.
-var Decisions = []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted}
-
-// Identity is what a sandbox's metadata and annotations say of its pod.
-type Identity struct {
-	UID, Namespace, Name string
-	Origin               Origin
-	Seen                 string
-	Ignore, RunOnce      bool
+func Decisions() []EventKind {
+	return []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted}
 }
 
-// String returns NAMESPACE/NAME, or the UID of a pod whose name is not known.
-func (p *Pod) String() string {
-	if p.Name == "" {
-		return p.UID
-	}
-	return p.Namespace + "/" + p.Name
-}
-
-// Owned reports whether the pod is a kubelet's.
-func (p *Pod) Owned() bool { return p.Origin != "" || p.Dir.Pod != FileID{} }
-
-// Static reports whether the kubelet has the pod from a manifest.
-func (p *Pod) Static() bool { return p.Origin != "" && p.Origin != FromAPI }
-
-// Gone reports whether the pod has been deleted.
-func (p *Pod) Gone() bool { return !p.GoneAt.IsZero() }
-
-// Runs reports whether one of the pod's containers runs, or may.
-func (p *Pod) Runs() bool { return p.Has((*Record).Runs) }
-
-func (p *Pod) identify(id Identity) {
-	p.Namespace, p.Name = id.Namespace, id.Name
-	p.Ignore, p.RunOnce = id.Ignore, id.RunOnce
-	if id.Origin != "" && id.Origin != p.Origin {
-		p.Origin = id.Origin
-		p.sight = Sight{}
-	}
-}
+// History returns the pod's latest events, oldest first.
+func (p *Pod) History() []Event { return slices.Clone(p.pod.History) }
 
 // note adds to the history. A repeat of the last line only renews its time.
-func (p *Pod) note(kind EventKind, detail string) {
+func (s *step) note(kind EventKind, detail string) {
 	if len(detail) > maxDetail {
 		detail = detail[:maxDetail] + "…"
 	}
-	detail = strings.ToValidUTF8(detail, "")
-	e := Event{Time: p.now, Kind: kind, Detail: detail}
-	p.news = append(p.news, e)
-	kept := p.History
-	if n := len(kept); n > 0 && kept[n-1].Kind == kind && kept[n-1].Detail == detail {
+	e := Event{Time: s.now, Kind: kind, Detail: strings.ToValidUTF8(detail, "")}
+	if slices.Contains(Decisions(), kind) {
+		s.effects.Decisions = append(s.effects.Decisions, e)
+	}
+	kept := s.History
+	if n := len(kept); n > 0 && kept[n-1].Kind == kind && kept[n-1].Detail == e.Detail {
 		kept = kept[:n-1]
 	}
-	p.History = append(slices.Clip(kept[max(0, len(kept)-MaxHistory+1):]), e)
-}
-
-// next returns the pod as it is after change, and leaves p as it was.
-func (p *Pod) next(now time.Time, change func(*Pod)) *Pod {
-	n := *p
-	n.Records, n.Valves = slices.Clone(p.Records), slices.Clone(p.Valves)
-	n.now, n.news, n.ended = now, nil, false
-	change(&n)
-	n.settle()
-	if was, is := p.Verdict(), n.Verdict(); is.Phase != was.Phase {
-		n.note("phase", fmt.Sprintf("%s: %s (%s)", is.Phase, is.Reason, is.Source))
-	}
-	return &n
-}
-
-// settle works out what follows from a change.
-func (p *Pod) settle() {
-	if !p.Owned() && p.starting == 0 && p.noSandboxLeft() {
-		p.leave("its sandboxes were removed")
-	}
-	p.markEvidence()
-	p.drop(func(r *Record) bool { return r.Lost && !r.evidence })
-	switch {
-	case p.Active():
-		p.Progress = Progress{}
-	case p.Progress.Since.IsZero():
-		p.Progress.Since = p.now
-	}
-	// While the process lives these times carry a monotonic reading. One that
-	// was loaded from before the clock went back must not delay things.
-	for _, t := range []*time.Time{&p.GoneAt, &p.Progress.Since} {
-		if t.Sub(p.now) > time.Second {
-			*t = p.now
-		}
-	}
+	s.History = append(slices.Clip(kept[max(0, len(kept)-maxHistory+1):]), e)
 }

@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 )
 
@@ -14,112 +15,177 @@ const (
 	Container Kind = "container"
 )
 
-// State is a record's state in the runtime. A sandbox is Live while it is
+// State is a record's state in the runtime. A sandbox is Running while it is
 // ready, and Exited after.
 type State string
 
 // The states, in the order that a record goes through them.
 const (
 	Created State = "created"
-	Live    State = "live"
+	Running State = "live"
 	Unknown State = "unknown"
 	Exited  State = "exited"
 )
 
-// CutExitCode and CutReason show a container that was lost while it ran, as
-// containerd shows one after a reboot.
-const (
-	CutExitCode = 255
-	CutReason   = "Unknown"
-)
-
-// Record is a sandbox or a container. The JSON form is part of the file format.
-type Record struct {
+// Status is a sandbox or a container as the runtime gave it.
+type Status struct {
 	Kind    Kind   `json:"kind"`
 	ID      string `json:"id"`
 	Attempt uint32 `json:"attempt,omitempty"`
 	// SandboxID and Name are a container's.
 	SandboxID string `json:"sandbox,omitempty"`
 	Name      string `json:"name,omitempty"`
-	Reading
-
-	// Intent is set before a start is forwarded. Starting is set with it, and
-	// stays until the runtime has told how that start came out.
-	Intent   bool `json:"intent,omitempty"`
-	Starting bool `json:"starting,omitempty"`
-	// Stopped means that the exit, if there is one, followed from a stop call.
-	Stopped bool `json:"stopped,omitempty"`
-
-	// Lost means that the runtime no longer has the record, since LostAt.
-	Lost   bool  `json:"lost,omitempty"`
-	LostAt int64 `json:"lostAt,omitempty"`
-	// Hidden means that it was removed through the proxy. HiddenFrom is the
-	// kubelet process that removed it and has not needed it since.
-	Hidden     bool   `json:"hidden,omitempty"`
-	HiddenFrom Caller `json:"hiddenFrom,omitempty"`
-	// Past marks a record of an earlier life.
-	Past bool `json:"past,omitempty"`
-	// Doubtful marks a record that may have been cleared while the proxy was
-	// bypassed. It is dropped if it turns out to be lost.
-	Doubtful bool `json:"doubtful,omitempty"`
-
-	evidence bool
-	calls    int    // starts, stops and removals in flight
-	rev      uint32 // grows with each change, to tell a reading that it overtook
-}
-
-// Reading is a status as the runtime gave it.
-type Reading struct {
 	State     State  `json:"state"`
 	CreatedAt int64  `json:"createdAt"`
 	ExitCode  int32  `json:"exitCode,omitempty"`
 	Reason    string `json:"reason,omitempty"`
 	LogPath   string `json:"logPath,omitempty"`
-	// Status is the CRI message, from which a tombstone is made. It is nil
-	// once the record will not be shown again.
-	Status []byte `json:"status,omitempty"`
+	// Wire is the CRI message, from which a tombstone is made. It is nil once
+	// the record will not be shown again.
+	Wire []byte `json:"status,omitempty"`
 }
 
-func (r *Record) String() string {
-	id := r.ID[:min(len(r.ID), 13)]
-	if r.Kind == Sandbox {
-		return "sandbox " + id
+func (s Status) String() string {
+	if s.Kind == Sandbox {
+		return fmt.Sprintf("sandbox %.13s", s.ID)
 	}
-	return fmt.Sprintf("container %s (%s)", r.Name, id)
+	return fmt.Sprintf("container %s (%.13s)", s.Name, s.ID)
 }
 
-// Unsettled reports whether the runtime should be asked for the record's
-// status even if a list shows it in the state that the ledger has.
-func (r *Record) Unsettled() bool {
-	return r.Lost || r.calls == 0 && (r.Starting || r.Hidden || r.Doubtful)
+// Record is what the ledger knows of a sandbox or a container. A Pod hands out copies.
+type Record struct {
+	Status
+
+	presence presence
+	start    start
+	cause    cause
+	hidden   hidden
+	// past marks a record that is no evidence, as it is of an earlier life or was cleared.
+	past bool
+
+	lostAt     int64
+	boot       string // in which the container last ran, until it is known to have ended
+	bypassedBy Caller // the kubelet behind the cause unobserved
+
+	// These follow from the rest, or live only as long as the process.
+	evidence, stale bool
+	unread          bool   // Status was made from a request and its reply
+	revision        uint32 // grows with each change, to tell an answer that it overtook
 }
 
-// Cut reports whether the record is a container that was lost while it ran.
-func (r *Record) Cut() bool { return r.Lost && r.started() && r.State != Exited }
+// presence is whether the runtime has a record.
+type presence int
 
-// Outcome returns how a container ended, if it has.
-func (r *Record) Outcome() (code int32, reason string, ended bool) {
-	if r.Cut() {
-		return CutExitCode, CutReason, true
+const (
+	present presence = iota
+	// doubtful is present when last seen, which was before the proxy was bypassed.
+	doubtful
+	// missing is a container that the runtime lost while it ran, with no proof that it has ended.
+	missing
+	// missingButAlive is missing, and its processes were found.
+	missingButAlive
+	// lost is no longer in the runtime, and does not run.
+	lost
+)
+
+// start is what the proxy saw of a container's start.
+type start int
+
+const (
+	noStartCall start = iota
+	// startUnknown is a call in flight, or one that ended with no word from the runtime.
+	startUnknown
+	// startFailed is the runtime's own word, until a status shows that it kept the record.
+	startFailed
+	// startKnown leaves it to the status to say whether the container ran.
+	startKnown
+)
+
+// cause is what ended a container, or will have.
+type cause int
+
+const (
+	ownExit cause = iota
+	// stopAsked is a stop in flight, or one that failed, until a status shows what it did.
+	stopAsked
+	// stopped is a stop that succeeded, or may have.
+	stopped
+	// unobserved is an end that came while a kubelet's stop call would have passed the proxy by.
+	unobserved
+)
+
+// hidden is who does not see a record's tombstone, as it was removed through the
+// proxy. Any other value is the kubelet process that removed it, besides other clients.
+type hidden Caller
+
+const (
+	fromNobody  hidden = ""
+	fromClients hidden = "clients"
+)
+
+// A container that was lost while it ran shows as containerd shows one after a reboot.
+const (
+	lostExitCode = 255
+	lostReason   = "Unknown"
+)
+
+// Lost reports whether the runtime no longer has the record.
+func (r *Record) Lost() bool { return r.presence >= missing }
+
+// Hidden reports whether the record was removed through the proxy.
+func (r *Record) Hidden() bool { return r.hidden != fromNobody }
+
+// Past reports whether the record has no bearing on the pod's present life.
+func (r *Record) Past() bool { return r.past }
+
+// Stale reports whether the record's status is needed even if a list shows it
+// in the state that the ledger has.
+func (r *Record) Stale() bool { return r.stale }
+
+// MayRun reports whether the record is a container that started, with no proof that it has ended.
+func (r *Record) MayRun() bool { return r.started() && r.State != Exited && r.presence != lost }
+
+// Result returns how a container ended, if it is known to have.
+func (r *Record) Result() (exitCode int32, reason string, ended bool) {
+	if r.lostWhileRunning() {
+		return lostExitCode, lostReason, r.presence == lost
 	}
 	return r.ExitCode, r.Reason, r.Kind == Container && r.State == Exited
 }
 
-// Runs reports whether the record is a container that runs, or may.
-func (r *Record) Runs() bool { return r.started() && !r.Lost && r.State != Exited }
+func (r *Record) started() bool {
+	return r.Kind == Container && (r.State != Created || r.start == startUnknown)
+}
 
-func (r *Record) started() bool { return r.Kind == Container && (r.State != Created || r.Starting) }
+func (r *Record) lostWhileRunning() bool { return r.Lost() && r.started() && r.State != Exited }
+func (r *Record) isMissing() bool        { return r.Lost() && r.presence != lost }
+func (r *Record) isPresent() bool        { return !r.Lost() }
+func (r *Record) isCurrent() bool        { return !r.past }
+func (r *Record) isRun() bool            { return r.evidence && r.Kind == Container }
+func (r *Record) isReady() bool {
+	return r.Kind == Sandbox && r.State == Running && !r.Lost() && !r.past
+}
 
-// Under reports whether the record is the given one or a container in it.
-func (r *Record) Under(id string) bool { return r.ID == id || r.SandboxID == id }
+// under reports whether the record is the given one or a container in it.
+func (r *Record) under(id string) bool { return r.ID == id || r.SandboxID == id }
 
-// Record returns the record with this id, or nil.
-func (p *Pod) Record(id string) *Record {
+// Records yields the pod's sandboxes and containers, oldest first.
+func (p *Pod) Records() iter.Seq[Record] { return slices.Values(p.pod.Records) }
+
+// Record returns the record with this id.
+func (p *Pod) Record(id string) (Record, bool) {
+	if r := p.pod.record(id); r != nil {
+		return *r, true
+	}
+	return Record{}, false
+}
+
+func (p *pod) record(id string) *Record {
 	return p.newest(func(r *Record) bool { return r.ID == id })
 }
 
-func (p *Pod) newest(match func(*Record) bool) *Record {
-	for i := range slices.Backward(p.Records) {
+func (p *pod) newest(match func(*Record) bool) *Record {
+	for i := len(p.Records) - 1; i >= 0; i-- {
 		if match(&p.Records[i]) {
 			return &p.Records[i]
 		}
@@ -127,11 +193,9 @@ func (p *Pod) newest(match func(*Record) bool) *Record {
 	return nil
 }
 
-// Has reports whether any record matches.
-func (p *Pod) Has(match func(*Record) bool) bool { return p.newest(match) != nil }
+func (p *pod) has(match func(*Record) bool) bool { return p.newest(match) != nil }
 
-// All yields each record, oldest first.
-func (p *Pod) All(yield func(*Record) bool) {
+func (p *pod) all(yield func(*Record) bool) {
 	for i := range p.Records {
 		if !yield(&p.Records[i]) {
 			return
@@ -139,21 +203,32 @@ func (p *Pod) All(yield func(*Record) bool) {
 	}
 }
 
-func (p *Pod) drop(match func(*Record) bool) (dropped int) {
-	before := len(p.Records)
-	p.Records = slices.DeleteFunc(p.Records, func(r Record) bool { return match(&r) })
-	return before - len(p.Records)
+func (p *pod) copies(match func(*Record) bool) (records []Record) {
+	for r := range p.all {
+		if match(r) {
+			records = append(records, *r)
+		}
+	}
+	return records
 }
 
-func isLost(r *Record) bool    { return r.Lost }
-func isPresent(r *Record) bool { return !r.Lost }
-func isReady(r *Record) bool   { return r.Kind == Sandbox && r.State == Live && !r.Lost && !r.Past }
-
-func (p *Pod) newestSandbox() *Record {
-	return p.newest(func(r *Record) bool { return r.Kind == Sandbox && !r.Past })
+func (p *pod) newestSandbox() *Record {
+	return p.newest(func(r *Record) bool { return r.Kind == Sandbox && !r.past })
 }
 
-func (p *Pod) noSandboxLeft() bool {
-	return p.Has(func(r *Record) bool { return r.Kind == Sandbox }) &&
-		!p.Has(func(r *Record) bool { return r.Kind == Sandbox && !r.Lost })
+func (p *pod) noSandboxLeft() bool {
+	return p.has(func(r *Record) bool { return r.Kind == Sandbox }) &&
+		!p.has(func(r *Record) bool { return r.Kind == Sandbox && !r.Lost() })
+}
+
+func (s *step) drop(match func(*Record) bool) {
+	s.Records = slices.DeleteFunc(s.Records, func(r Record) bool { return match(&r) })
+}
+
+// markStale leaves out records that a call is about: its end may change them again.
+func (p *pod) markStale() {
+	for r := range p.all {
+		open := r.unread || r.presence == doubtful || r.Hidden() || r.cause == stopAsked || r.start == startUnknown || r.start == startFailed
+		r.stale = r.Lost() || open && !p.inCall(r)
+	}
 }

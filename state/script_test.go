@@ -57,19 +57,12 @@ func play(t *testing.T, script string) string {
 		if answer := p.do(words[0], words[1:]); answer != "" {
 			fmt.Fprintln(&out, ">", answer)
 		}
-		for _, e := range p.news {
-			if slices.Contains(Decisions, e.Kind) {
-				fmt.Fprintf(&out, "> [%s] %s\n", e.Kind, e.Detail)
-			}
+		for _, e := range p.decisions {
+			fmt.Fprintf(&out, "> [%s] %s\n", e.Kind, e.Detail)
 		}
-		p.news = nil
+		p.decisions = nil
 	}
 	return out.String()
-}
-
-type player struct {
-	*sim
-	t *testing.T
 }
 
 func (p *player) number(word string) int {
@@ -82,39 +75,50 @@ func (p *player) number(word string) int {
 
 func (p *player) do(verb string, args []string) string {
 	switch verb {
-	case "pod": // pod api|file|crictl [run-once] [ignore] [observe]
-		p.sim = newSim(Identity{
-			Origin: Origin(strings.TrimPrefix(args[0], "crictl")), Seen: "1",
+	case "pod": // api|file|crictl [run-once] [ignore] [observe] [keep-volumes]
+		p.begin(Identity{
+			Origin: Origin(strings.TrimPrefix(args[0], "crictl")), ConfigSeen: "1",
 			RunOnce: slices.Contains(args, "run-once"), Ignore: slices.Contains(args, "ignore"),
 		})
-		p.observe = slices.Contains(args, "observe")
+		p.policy.Observe, p.policy.KeepVolumes = slices.Contains(args, "observe"), slices.Contains(args, "keep-volumes")
 	case "kubelet", "kubelet2", "crictl":
 		return p.call(Caller(strings.TrimPrefix(verb, "crictl")), args[0], args[1:])
 	case "runtime":
 		p.behindTheProxy(args[0], args[1:])
-	case "dir", "api", "mirror", "pods-api":
+	case "dir", "api", "mirror", "pods-api", "node", "search":
 		p.see(verb, args)
-		p.survey()
+		p.step(Tick{})
 	case "seen":
-		p.request.Seen = args[0]
+		p.identity.ConfigSeen = args[0]
 	case "relist":
 		p.relist()
-	case "adopt":
-		p.update(func(pod *Pod) { pod.Adopt(*p.has(args[0]), nil) })
+	case "adopt": // ID [started] [stopped]
+		p.step(Adopted{Status: *p.has(args[0]), Started: slices.Contains(args, "started"), Stopped: slices.Contains(args, "stopped")})
 	case "restart-proxy":
 		p.restartProxy()
 	case "forget":
-		p.update((*Pod).Forget)
+		p.step(Forget{Force: true})
 	case "seal":
-		p.update((*Pod).Seal)
+		p.step(Seal{Force: true})
+	case "evict":
+		p.step(TombstonesEvicted{})
 	case "reclaimed":
-		p.update(func(pod *Pod) { pod.Advance(Reclaimed, nil, nil) })
+		task, _ := p.pod.Task()
+		p.step(ReclaimTried{Task: task, Holdings: holdings(nil), Done: Actions()})
+	case "plan": // [HOLDING...]
+		actions, holds := p.pod.Plan(p.policy, holdings(args))
+		return fmt.Sprint("act on ", actions, ", hold ", holds)
+	case "try": // [HOLDING...], all of which are there before and after
+		task, _ := p.pod.Task()
+		p.step(ReclaimTried{Task: task, Policy: p.policy, Holdings: holdings(args)})
+		return strings.Join(p.pod.Summary().Held, "; ")
 	case "clock":
 		d, err := time.ParseDuration(args[0])
 		if err != nil {
 			p.t.Fatal(err)
 		}
 		p.now = p.now.Add(d)
+		p.step(Tick{})
 	case "phase":
 		return p.phase()
 	default:
@@ -123,35 +127,67 @@ func (p *player) do(verb string, args []string) string {
 	return ""
 }
 
-func (p *player) call(by Caller, verb string, args []string) string {
-	var (
-		id      string
-		refusal *Refusal
-	)
+// holdings takes words such as volumes=tmp, volumes=csi,mounted,foreign, cgroup=pod,shared and, for a failed look, remnants=?.
+func holdings(words []string) Holdings {
+	all := Holdings{}
+	for _, action := range Actions() {
+		all[action] = nil
+	}
+	for _, word := range words {
+		action, rest, _ := strings.Cut(word, "=")
+		parts := strings.Split(rest, ",")
+		all[Action(action)] = append(all[Action(action)], Holding{
+			Name: parts[0], Mounted: slices.Contains(parts, "mounted"), Foreign: slices.Contains(parts, "foreign"),
+			SharedWith: when(slices.Contains(parts, "shared"), "ns/other"),
+		})
+		if rest == "?" {
+			delete(all, Action(action))
+		}
+	}
+	return all
+}
+
+var outcomes = map[string]Outcome{"done": Done, "rejected": Rejected, "unanswered": NoAnswer, "abandoned": Abandoned}
+
+func (p *player) call(by Caller, verb string, args []string) (answer string) {
+	verbs := map[string]Verb{"start": StartContainer, "stop": Stop, "remove": Remove}
 	switch verb {
 	case "run": // ATTEMPT
-		id, refusal = p.run(by, uint32(p.number(args[0])))
+		return p.make(Call{Verb: RunSandbox, Caller: by, Pod: p.identity, Attempt: uint32(p.number(args[0]))})
 	case "create": // SANDBOX NAME
-		id, refusal = p.createContainer(by, args[0], args[1])
+		return p.make(Call{Verb: CreateContainer, Caller: by, Target: args[0], Name: args[1]})
 	case "start": // SANDBOX NAME
-		id, refusal = p.start(by, args[0], args[1])
+		id := p.call(by, "create", args)
+		if id == refused || !p.beginCall(Call{Verb: StartContainer, Caller: by, Target: id}) {
+			return refused
+		}
+		p.has(id).State = Running
+		p.endCall(CallEnded{Outcome: Done})
+		return id
 	case "stop": // ID EXIT-CODE
-		p.stop(by, args[0], int32(p.number(args[1])))
-	case "begin-stop":
-		p.update(func(pod *Pod) { pod.Stop(args[0], by) })
-	case "remove":
-		p.remove(by, args[0])
-	case "fail-to-remove":
-		p.update(func(pod *Pod) { pod.Remove(args[0], by); pod.Removed(args[0], false) })
-	case "list":
-		return describe(p.list(by))
+		p.beginCall(Call{Verb: Stop, Caller: by, Target: args[0]})
+		p.exit(args[0], int32(p.number(args[1])))
+		p.endCall(CallEnded{Outcome: Done})
+	case "remove": // ID
+		p.beginCall(Call{Verb: Remove, Caller: by, Target: args[0]})
+		p.runtime = slices.DeleteFunc(p.runtime, func(s Status) bool { return s.ID == args[0] || s.SandboxID == args[0] })
+		p.endCall(CallEnded{Outcome: Done})
+	case "begin": // start|stop|remove ID, which prints what must wait for the disk
+		p.beginCall(Call{Verb: verbs[args[0]], Caller: by, Target: args[1]})
+		return p.barrier()
+	case "end": // OUTCOME, of the latest call in flight
+		p.endCall(CallEnded{Outcome: outcomes[args[0]]})
+		return p.barrier()
+	case "list", "read": // a read is a list, and the status of each entry
+		return p.list(by, verb == "read")
 	default:
 		p.t.Fatalf("unknown call %q", verb)
 	}
-	if refusal != nil {
-		return "refused"
-	}
-	return id
+	return ""
+}
+
+func (p *player) barrier() string {
+	return map[Barrier]string{BeforeForwarding: "sync before forwarding", BeforeReplying: "sync before replying"}[p.sync]
 }
 
 func (p *player) behindTheProxy(verb string, args []string) {
@@ -159,24 +195,49 @@ func (p *player) behindTheProxy(verb string, args []string) {
 	case "exit": // ID CODE
 		p.exit(args[0], int32(p.number(args[1])))
 	case "lose": // [ID...]
-		p.lose(func(r Record) bool { return len(args) == 0 || slices.Contains(args, r.ID) })
+		p.runtime = slices.DeleteFunc(p.runtime, func(s Status) bool {
+			p.forgotten[s.ID] = s
+			return len(args) == 0 || slices.Contains(args, s.ID)
+		})
+	case "find": // ID
+		p.runtime = append(p.runtime, p.forgotten[args[0]])
 	case "run": // ATTEMPT
-		p.create(Record{Kind: Sandbox, Attempt: uint32(p.number(args[0])), Reading: Reading{State: Live}})
+		p.create(Status{Kind: Sandbox, Attempt: uint32(p.number(args[0])), State: Running})
 	case "start": // SANDBOX NAME
-		p.create(Record{Kind: Container, SandboxID: args[0], Name: args[1], Reading: Reading{State: Live}})
+		p.create(Status{Kind: Container, SandboxID: args[0], Name: args[1], State: Running})
 	default:
 		p.t.Fatalf("unknown event %q in the runtime", verb)
 	}
 }
 
-// see takes "dir PODS-INODE POD-INODE", or a source followed by "down", "drops",
-// "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason= and own-rules.
-func (p *player) see(source string, args []string) {
-	if source == "dir" {
-		p.sight.Dir = Dir{Pods: FileID{Inode: uint64(p.number(args[0]))}, Pod: FileID{Inode: uint64(p.number(args[1]))}}
-		return
+func (p *player) see(what string, args []string) {
+	switch what {
+	case "dir": // PODS-INODE POD-INODE
+		p.node.Dir = Dir{Pods: FileID{Inode: uint64(p.number(args[0]))}, Pod: FileID{Inode: uint64(p.number(args[1]))}}
+	case "node": // reboots, or a state of the kubelet and its name, [other-root]
+		if args[0] == "reboots" {
+			p.node.Boot += "'"
+			return
+		}
+		states := map[string]KubeletState{"stopped": KubeletStopped, "bypassing": KubeletBypassing, "connected": KubeletConnected}
+		p.node.Kubelet = Kubelet{State: states[args[0]], UsesRoot: args[0] != "stopped" && !slices.Contains(args, "other-root")}
+		if len(args) > 1 {
+			p.node.Kubelet.Process = Caller(args[1])
+		}
+	case "search": // [task|no-task] [in-pod|on-node] [./CGROUP...]
+		p.processes = Processes{
+			Task:  when(slices.Contains(args, "task"), Yes) + when(slices.Contains(args, "no-task"), No),
+			InPod: slices.Contains(args, "in-pod"), OnNode: slices.Contains(args, "on-node"),
+			Cgroups: slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg[0] != '.' }),
+		}
+	default:
+		p.seeSource(what, args)
 	}
-	l := &Listing{Namespace: "ns", Name: "pod", Origin: p.request.Origin, Mirror: source == "mirror", Spec: Spec{Policy: RestartPolicy(args[0])}}
+}
+
+// seeSource takes "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason= and own-rules.
+func (p *player) seeSource(source string, args []string) {
+	l := &Listing{Namespace: "ns", Name: "pod", Origin: p.identity.Origin, Mirror: source == "mirror", Spec: Spec{Policy: RestartPolicy(args[0])}}
 	for _, arg := range args[1:] {
 		key, value, _ := strings.Cut(arg, "=")
 		map[string]func(){
@@ -188,64 +249,28 @@ func (p *player) see(source string, args []string) {
 			"reason":    func() { l.Reason = value },
 		}[key]()
 	}
-	roster := map[string]string{"down": "", "other-node": "other", "drops": "node"}
-	id, unlisted := roster[args[0]]
+	node, unlisted := map[string]string{"down": "", "other-node": "other", "drops": "node"}[args[0]]
 	if unlisted {
 		l = nil
 	} else {
-		id = "node"
+		node = "node"
 	}
 	if source == "pods-api" {
-		p.sight.Local = l
+		p.node.PodsAPI = l
 	} else {
-		p.sight.Roster, p.sight.API = id, l
+		p.node.NodeUID, p.node.API = node, l
 	}
 }
 
 func (p *player) phase() string {
-	v := p.pod.Verdict()
-	words := []string{fmt.Sprintf("%s by %s (%s)", v.Phase, v.Source, v.Reason)}
-	inactive := !p.pod.Active()
-	for _, f := range []struct {
-		name string
-		set  bool
-	}{
-		{"active", !inactive},
-		{"inactive", inactive},
-		{"gone", p.pod.Gone()},
-		{"loses its records", inactive && p.pod.LosesRecords()},
-		{"the kubelet keeps its volumes", inactive && p.pod.KubeletKeeps()},
-		{"reclaimed", p.pod.Reclaimed()},
-		{"expired", p.pod.Expired(p.now, 24*time.Hour, p.observe)},
-	} {
-		if f.set {
-			words = append(words, f.name)
-		}
+	s := p.pod.Summary()
+	actions, _ := p.pod.Plan(Policy{}, holdings([]string{"containers=any", "volumes=any"}))
+	words := []string{
+		fmt.Sprintf("%s by %s (%s)", s.Phase, s.Source, s.Reason),
+		when(s.Active, "active"), when(!s.Active, "inactive"), when(s.Gone, "gone"),
+		when(slices.Contains(actions, RemoveRecords), "loses its records"),
+		when(actions != nil && s.Owned && !slices.Contains(actions, TearDownVolumes), "the kubelet keeps its volumes"),
+		when(s.Reclaimed, "reclaimed"), when(p.pod.Expired(p.policy, p.now), "expired"),
 	}
-	return strings.Join(words, ", ")
-}
-
-// describe prints a list. A dagger marks a tombstone.
-func describe(records []Record) string {
-	if len(records) == 0 {
-		return "nothing"
-	}
-	var words []string
-	for _, r := range records {
-		word := strings.TrimSuffix(r.ID+":"+r.Name, ":")
-		if r.Lost {
-			word = "†" + word
-		}
-		switch {
-		case r.Kind == Container && r.State == Exited:
-			word += fmt.Sprint("=", r.ExitCode)
-		case r.State != Live:
-			word += "=" + string(r.State)
-		}
-		if r.Kind == Container && r.Lost && r.LogPath == "" {
-			word += "(no log)"
-		}
-		words = append(words, word)
-	}
-	return strings.Join(words, " ")
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), ", ")
 }

@@ -11,17 +11,15 @@ import (
 )
 
 func summary(p *state.Pod) *adminpb.Pod {
-	v := p.Verdict()
+	s := p.Summary()
 	out := &adminpb.Pod{
-		Uid: p.UID, Namespace: p.Namespace, Name: p.Name, Origin: string(p.Origin),
-		Phase: string(v.Phase), Reason: v.Reason, Source: string(v.Source),
-		Active: p.Active(), Gone: p.Gone(), Reclaimed: p.Reclaimed(),
-		Held: valid(p.Held()), Left: valid(p.Progress.Left),
-		Refusals:  int32(min(p.Refusals, math.MaxInt32)),
-		CreatedAt: timestamppb.New(p.Born),
+		Uid: s.UID, Namespace: s.Namespace, Name: s.Name, Origin: string(s.Origin),
+		Phase: string(s.Phase), Reason: s.Reason, Source: s.Source,
+		Active: s.Active, Gone: s.Gone, Reclaimed: s.Reclaimed, Held: valid(s.Held), Left: valid(s.Left),
+		Refusals: int32(min(s.Refusals, math.MaxInt32)), CreatedAt: timestamppb.New(s.Born),
 	}
-	for r := range p.All {
-		if p.IsTombstone(r) {
+	for r := range p.Records() {
+		if r.Lost() && p.HasTombstone(r.ID) {
 			out.Tombstones++
 		}
 	}
@@ -37,38 +35,35 @@ func valid(texts []string) (out []string) {
 }
 
 func detail(p *state.Pod) *adminpb.InspectPodResponse {
-	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: p.Cgroup}
-	if p.Spec != nil {
-		out.RestartPolicy = string(p.Spec.Policy)
-	}
-	for r := range p.All {
+	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: p.Cgroup(), RestartPolicy: string(p.Summary().RestartPolicy)}
+	for r := range p.Records() {
 		switch {
-		case r.Past:
+		case r.Past():
 		case r.Kind == state.Sandbox:
 			out.Sandboxes = append(out.Sandboxes, record(r))
 		default:
 			out.Containers = append(out.Containers, record(r))
 		}
 	}
-	for _, e := range p.History {
+	for _, e := range p.History() {
 		out.History = append(out.History, &adminpb.Event{Time: timestamppb.New(e.Time), Kind: string(e.Kind), Detail: e.Detail})
 	}
 	return out
 }
 
-func record(r *state.Record) *adminpb.Record {
-	out := &adminpb.Record{Id: r.ID, Name: r.Name, Attempt: r.Attempt, Lost: r.Lost, Hidden: r.Hidden}
-	code, reason, ended := r.Outcome()
+func record(r state.Record) *adminpb.Record {
+	out := &adminpb.Record{Id: r.ID, Name: r.Name, Attempt: r.Attempt, Lost: r.Lost(), Hidden: r.Hidden()}
+	code, reason, ended := r.Result()
 	switch {
-	case r.Kind == state.Sandbox && r.State == state.Live && !r.Lost:
+	case r.Kind == state.Sandbox && r.State == state.Running && !r.Lost():
 		out.State = "Ready"
 	case r.Kind == state.Sandbox:
 		out.State = "NotReady"
 	case ended:
 		out.State, out.ExitCode, out.Reason = "Exited", &code, reason
-	case r.State == state.Created:
+	case r.State == state.Created && !r.Lost():
 		out.State = "Created"
-	case r.State == state.Live:
+	case r.State == state.Running && !r.Lost():
 		out.State = "Running"
 	default:
 		out.State = "Unknown"

@@ -48,8 +48,8 @@ func inNamespace(ctx context.Context) context.Context {
 // inactive is left out: a start that bypasses the proxy looks like a remnant until it returns.
 func Remnants(ctx context.Context, runtime cri.Runtime, p *state.Pod) ([]Remnant, error) {
 	ctx = inNamespace(ctx)
-	filters := []string{fmt.Sprintf("labels.%q==%q", cri.UIDLabel, p.UID)}
-	for r := range p.All { // a pod that no kubelet owns need not have the label
+	filters := []string{fmt.Sprintf("labels.%q==%q", cri.UIDLabel, p.UID())}
+	for r := range p.Records() { // a pod that no kubelet owns need not have the label
 		filters = append(filters, fmt.Sprintf("id==%q", r.ID))
 	}
 	reply, err := containers.NewContainersClient(runtime.Conn).List(ctx, &containers.ListContainersRequest{Filters: filters})
@@ -75,15 +75,17 @@ func Remnants(ctx context.Context, runtime cri.Runtime, p *state.Pod) ([]Remnant
 }
 
 func madeFor(p *state.Pod, c *containers.Container) bool {
+	_, known := p.Record(c.GetID())
+	spell, _ := p.Task()
 	return slices.Contains([]state.Kind{state.Sandbox, state.Container}, state.Kind(c.GetLabels()[kindLabel])) &&
-		(c.GetLabels()[cri.UIDLabel] == p.UID || p.Record(c.GetID()) != nil) &&
-		c.GetCreatedAt().AsTime().Before(p.Progress.Since)
+		(c.GetLabels()[cri.UIDLabel] == p.UID() || known) &&
+		c.GetCreatedAt().AsTime().Before(spell.Since)
 }
 
 // examine reports whether r is a remnant. CRI is asked first: once that has a
 // record as ended, a task of that id is no longer its to delete.
 func (r *Remnant) examine(ctx context.Context, runtime cri.Runtime) (bool, error) {
-	listed, err := runtime.Status(ctx, r.kind, r.id)
+	listed, _, err := runtime.Status(ctx, r.kind, r.id)
 	if r.unlisted = cri.IsNotFound(err); !r.unlisted && (err != nil || listed.State != state.Exited) {
 		return false, err
 	}
@@ -109,6 +111,18 @@ func (r Remnant) Remove(ctx context.Context, runtime cri.Runtime) (err error) {
 		return fmt.Errorf("%s: %w", r, err)
 	}
 	return nil
+}
+
+// TaskRuns asks for the task of a container, which containerd may have even if its CRI has lost the record.
+func TaskRuns(ctx context.Context, runtime cri.Runtime, id string) state.Answer {
+	reply, err := tasks.NewTasksClient(runtime.Conn).Get(inNamespace(ctx), &tasks.GetRequest{ContainerID: id})
+	switch now := reply.GetProcess().GetStatus(); {
+	case cri.IsNotFound(err) || now == task.Status_STOPPED || now == task.Status_CREATED:
+		return state.No
+	case now != task.Status_UNKNOWN:
+		return state.Yes
+	}
+	return state.Maybe
 }
 
 func unlessNotFound(err error) error {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
-	"github.com/cri-ledger/cri-ledger/state"
+	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 )
 
 // lowDisk is several times the ledger of a full node.
@@ -18,7 +18,7 @@ const lowDisk = 256 << 20
 func (e *exam) checkLedger() {
 	const topic = "ledger"
 	dir := e.Config.StateDir
-	for _, file := range state.SetAsideFiles(dir) {
+	for _, file := range ledgerfile.SetAside(dir) {
 		e.add(Warning, topic, file+" was set aside as damaged or another machine's, and its evidence is not in use",
 			"check the disk unless it was cloned, then delete the file")
 	}

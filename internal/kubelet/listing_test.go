@@ -49,7 +49,7 @@ func TestOnlyTheAPIServersOwnEndedPodsHaveAPhase(t *testing.T) {
 		got  *state.Listing
 		want state.Listing
 	}{
-		"evicted":       {apiListing(evicted), state.Listing{UID: "a", Origin: state.FromAPI, Phase: state.Failed, Reason: "Evicted"}},
+		"evicted":       {apiListing(evicted), state.Listing{UID: "a", Origin: state.FromAPI, Phase: state.PodFailed, Reason: "Evicted"}},
 		"running":       {apiListing(running), state.Listing{UID: "a", Origin: state.FromAPI}},
 		"mirror":        {apiListing(mirrorOf("static", "a")), state.Listing{UID: "static", Origin: "http", Mirror: true}},
 		"bare mirror":   {apiListing(bare), state.Listing{UID: "static", Origin: "file", Mirror: true}},

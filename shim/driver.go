@@ -1,0 +1,186 @@
+package shim
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+const (
+	// fanOutAtOnce bounds the containers of one sandbox that are stopped or removed at once.
+	fanOutAtOnce = 32
+	// fanOutWait is how long one of them may hold its place. The sandbox's own
+	// call then meets whatever is stuck, and tells the caller.
+	fanOutWait = 10 * time.Second
+)
+
+// step is the proxy's one way to change a pod. It returns nil if there is no such
+// pod. It carries out the effects that need no call, and waits for the disk if what
+// comes next must. What a reply must wait for is left owed, for flushOwed.
+func (s *Server) step(uid string, in state.Input) (*state.Pod, state.Effects) {
+	p, effects := s.ledger.Step(uid, func() state.Observation {
+		observe, done := s.look()
+		defer done()
+		return observe(uid)
+	}, in)
+	for _, e := range effects.Decisions {
+		s.announce(p, e)
+	}
+	if effects.Reclaim {
+		s.reclaimer.Add(p)
+	}
+	if effects.Sync == state.BeforeForwarding {
+		s.ledger.Flush()
+	}
+	return p, effects
+}
+
+// flushOwed comes before each reply that the ledger has a part in.
+func (s *Server) flushOwed(c *call) { s.ledger.FlushOwed(c.uid) }
+
+// drive serves every call that changes something: step, sync, forward, step.
+func (s *Server) drive(ctx context.Context, p *state.Pod, c state.Call, forward func() (state.CallEnded, error)) error {
+	c.ID, c.Observe = s.lastCall.Add(1), s.cfg.Observe
+	if target, _ := p.Record(c.Target); target.Kind == state.Sandbox && c.Verb != state.CreateContainer {
+		traits, err := s.knownTraits(ctx) // a runtime that does not answer fails the call itself
+		c.Serial = err == nil && traits.StopsSerially
+	}
+	c.Answered = s.reread(ctx, patiently, p.UID(), p.Questions(c)...) == nil
+
+	_, effects := s.step(p.UID(), state.CallBegan{Call: c})
+	if refusal := effects.Refusal; refusal != nil {
+		if refusal.ByAPI && s.api != nil {
+			s.api.Refresh()
+		}
+		return status.Error(codes.FailedPrecondition, refusal.Message)
+	}
+	answered := s.fanOut(ctx, c.Verb, effects.FanOut)
+	ended, err := forward()
+	if ended.ID = c.ID; !answered && ended.Outcome == state.Rejected {
+		ended.Outcome = state.NoAnswer
+	}
+	_, effects = s.step(p.UID(), ended)
+	_ = s.reread(ctx, briefly, p.UID(), effects.Ask...) // or else the next list asks again
+	return err
+}
+
+// fanOut reports whether the runtime answered every call. Errors are left for the sandbox's own call to find.
+func (s *Server) fanOut(ctx context.Context, verb state.Verb, containers []string) bool {
+	var (
+		group  errgroup.Group
+		silent atomic.Bool
+	)
+	group.SetLimit(fanOutAtOnce)
+	for _, id := range containers {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, fanOutWait)
+			defer cancel()
+			outcome, err := s.runtime.TearDown(ctx, verb, state.Container, id)
+			silent.CompareAndSwap(false, outcome != state.Done && outcome != state.Rejected)
+			return err
+		})
+	}
+	_ = group.Wait()
+	return !silent.Load()
+}
+
+// driveCall is drive for a client's call. If p is nil the call is only forwarded.
+func (s *Server) driveCall(c *call, p *state.Pod, about state.Call, made cri.Made) (reply cri.Raw, err error) {
+	if p == nil {
+		return c.forward()
+	}
+	c.uid, about.Caller = p.UID(), c.caller
+	err = s.drive(c.context(), p, about, func() (ended state.CallEnded, err error) {
+		reply, ended.Outcome, err = c.Forward(c.req)
+		if id := cri.ScanID(reply); made != nil && id != "" {
+			ended.Made = new(made(strings.Clone(id)))
+			ended.Made.SandboxID = about.Target
+		}
+		return ended, err
+	})
+	return reply, err
+}
+
+func (s *Server) runSandbox(c *call) (cri.Raw, error) {
+	about, made, err := cri.ParseRun(c.req)
+	if err != nil || !s.track(about.Pod.UID) {
+		return c.forward()
+	}
+	return s.driveCall(c, s.ledger.Pod(about.Pod.UID), about, made)
+}
+
+func (s *Server) createContainer(c *call) (cri.Raw, error) {
+	about, made, err := cri.ParseCreate(c.req)
+	if err != nil {
+		return c.forward()
+	}
+	p, sandbox := s.find(c.context(), about.Verb, state.Sandbox, about.Target)
+	about.Target = sandbox.ID
+	return s.driveCall(c, p, about, made)
+}
+
+// byID serves the calls whose request is an id: starts, stops and removals.
+func (s *Server) byID(verb state.Verb) func(*call) (cri.Raw, error) {
+	return func(c *call) (cri.Raw, error) {
+		p, r := s.find(c.context(), verb, c.kind, cri.ScanID(c.req))
+		reply, err := s.driveCall(c, p, state.Call{Verb: verb, Target: r.ID}, nil)
+		if err != nil && p != nil && verb != state.StartContainer && !s.cfg.Observe && s.alreadyGone(r, err) {
+			return nil, nil
+		}
+		return reply, err
+	}
+}
+
+// alreadyGone reports whether a stop or removal failed only because the runtime has
+// lost the record. Some runtimes do that, and the kubelet would never get past it.
+func (s *Server) alreadyGone(r state.Record, err error) bool {
+	p, now := s.ledger.Record(r.Kind, r.ID)
+	return (p == nil || now.Lost()) && (cri.IsNotFound(err) || r.Lost() && status.Code(err) == codes.Unknown)
+}
+
+// tearDown is the reclaimer's way into the driver.
+func (s *Server) tearDown(ctx context.Context, p *state.Pod, verb state.Verb, r state.Record) error {
+	task, _ := p.Task()
+	err := s.drive(ctx, p, state.Call{Verb: verb, Target: r.ID, Task: &task}, func() (ended state.CallEnded, err error) {
+		ended.Outcome, err = s.runtime.TearDown(ctx, verb, r.Kind, r.ID)
+		return ended, err
+	})
+	if err != nil && s.alreadyGone(r, err) {
+		return nil
+	}
+	return err
+}
+
+// announce logs, counts and posts a decision.
+func (s *Server) announce(p *state.Pod, e state.Event) {
+	s.metrics.decision(e.Kind).Inc()
+	s.log.Info(string(e.Kind), zap.Stringer("pod", p), zap.String("uid", p.UID()), zap.String("detail", e.Detail), zap.String("mode", s.mode()))
+	switch pod := p.Summary(); {
+	case s.api == nil || s.cfg.Observe || !pod.Owned:
+	case e.Kind == state.EventRefused:
+		s.api.Event(pod.Namespace, pod.Name, pod.UID, "Warning", "RunRefused", "Refused "+e.Detail)
+	case e.Kind == state.EventLost:
+		s.api.Event(pod.Namespace, pod.Name, pod.UID, "Normal", "RecordRestored", "Restored from the ledger: "+e.Detail)
+	}
+}
+
+// track reports whether the pod has, or has been given, a record.
+func (s *Server) track(uid string) bool {
+	err := s.ledger.Track(uid)
+	if err != nil && uid != "" {
+		s.logUntracked.Do(func() {
+			s.metrics.decision(state.EventEvicted).Inc()
+			s.log.Warn("a pod is forwarded with no protection", zap.Error(err))
+		})
+	}
+	return err == nil
+}

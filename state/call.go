@@ -1,0 +1,239 @@
+package state
+
+import (
+	"slices"
+	"time"
+)
+
+// Caller tells who made a call. It is empty for any client but the kubelet,
+// and otherwise names one kubelet process, uniquely across reboots.
+type Caller string
+
+// Other is every client that is not known to be the kubelet.
+const Other Caller = ""
+
+// Verb is what a call does.
+type Verb string
+
+// Stop and Remove serve sandboxes and containers alike.
+const (
+	RunSandbox      Verb = "RunPodSandbox"
+	CreateContainer Verb = "CreateContainer"
+	StartContainer  Verb = "StartContainer"
+	Stop            Verb = "Stop"
+	Remove          Verb = "Remove"
+)
+
+// Call is a call that changes something in the runtime.
+type Call struct {
+	// ID tells it from every other call in flight.
+	ID     uint64
+	Verb   Verb
+	Caller Caller
+	// Target is the id that the request names. For CreateContainer that is the sandbox's.
+	Target string
+	// Name is that of the container to create.
+	Name string
+	// Pod, Attempt and Cgroup are those of the sandbox to run.
+	Pod     Identity
+	Attempt uint32
+	Cgroup  string
+
+	// Observe has a refusal noted, and the call forwarded as it is all the same.
+	Observe bool
+	// Serial means that the runtime kills a sandbox's containers one by one, with no grace.
+	Serial bool
+	// Task is set if the call is the reclaimer's. It is refused once that task is over.
+	Task *Task
+	// Answered means that the runtime has just answered all of [Pod.Questions].
+	Answered bool
+}
+
+// call is a Call in flight. It is plain data, which its end consumes.
+type call struct {
+	Call
+	// until is set once the caller has left.
+	until time.Time
+}
+
+// abandonedStart is how long a start stays in flight after its caller has left. The
+// runtime may still be at it, and meanwhile shows the container as only created.
+const abandonedStart = 10 * time.Second
+
+func (c call) abandoned() bool { return !c.until.IsZero() }
+func (c call) tearsDown() bool { return c.Verb == Stop || c.Verb == Remove }
+
+func (c call) covers(r *Record) bool {
+	return c.tearsDown() && r.under(c.Target) || c.Verb == StartContainer && r.ID == c.Target
+}
+
+func (p *pod) inCall(r *Record) bool {
+	return slices.ContainsFunc(p.calls, func(c call) bool { return c.covers(r) })
+}
+
+func (p *pod) starting() bool {
+	return slices.ContainsFunc(p.calls, func(c call) bool { return !c.tearsDown() })
+}
+
+// awaitsStart reports whether the runtime has yet to say how r's start came out.
+func (p *pod) awaitsStart(r *Record) bool {
+	return slices.ContainsFunc(p.calls, func(c call) bool { return c.Verb == StartContainer && c.Target == r.ID && !c.abandoned() })
+}
+
+func (s *step) expireCalls() {
+	s.calls = slices.DeleteFunc(s.calls, func(c call) bool { return c.abandoned() && !s.now.Before(c.until) })
+}
+
+// Questions returns the records whose status to read before the call begins. The
+// last list may be a second old, and a removal is the last chance to learn an exit code.
+func (p *Pod) Questions(c Call) []Record {
+	return p.pod.copies(func(r *Record) bool {
+		return !r.Lost() && r.State != Exited && (c.Verb == RunSandbox || c.Verb == Remove && r.Kind == Container && r.under(c.Target))
+	})
+}
+
+// CallBegan is a call that has arrived. Unless it is refused, a CallEnded must follow.
+type CallBegan struct{ Call }
+
+func (in CallBegan) apply(s *step) {
+	if in.Task != nil && !s.isDue(*in.Task) {
+		s.effects.Refusal = &Refusal{Message: "the pod may be active again"}
+		return
+	}
+	switch in.Verb {
+	case RunSandbox:
+		s.runSandbox(in.Call)
+	case CreateContainer:
+		s.createContainer(in.Call)
+	case StartContainer:
+		s.startContainer(in.Call)
+	case Stop, Remove:
+		s.tearDown(in.Call)
+	}
+	if s.effects.Refusal == nil {
+		s.calls = append(s.calls, call{Call: in.Call})
+	}
+}
+
+// tearDown writes ahead even if an earlier call has marked the record already:
+// that call may still be waiting for the disk.
+func (s *step) tearDown(c Call) {
+	for r := range s.all {
+		if !r.under(c.Target) {
+			continue
+		}
+		runs := r.MayRun() && !r.Lost()
+		// The kubelet stops only a container that it saw running. If that has
+		// exited already, the preStop hook, which comes first, may have ended it.
+		hooked := c.Verb == Stop && r.ID == c.Target && r.started() && c.Caller != Other
+		if runs || hooked {
+			if r.cause != stopped {
+				r.cause, r.bypassedBy = stopAsked, Other
+			}
+			s.sync(BeforeForwarding) // or a crash would pass the exit off as the container's own
+		}
+		if c.Verb == Remove {
+			s.hide(r, c.Caller)
+		}
+		// Removing a container kills it, which must not cut short a runtime's own graceful stop.
+		if r.ID != c.Target && !r.Lost() && (runs && c.Serial || !runs && c.Verb == Remove) {
+			s.effects.FanOut = append(s.effects.FanOut, r.ID)
+		}
+	}
+	if len(s.effects.FanOut) < 2 || c.Observe {
+		s.effects.FanOut = nil
+	}
+}
+
+// Outcome is how a call ended.
+type Outcome int
+
+const (
+	// NoAnswer is a timeout or a broken connection: the call may have done anything.
+	NoAnswer Outcome = iota
+	// Abandoned is NoAnswer because the caller left. The runtime may still be at it.
+	Abandoned
+	// Rejected is a failure that the runtime itself reported, or a call that never reached it.
+	Rejected
+	// Done is success.
+	Done
+)
+
+// CallEnded is the end of the call with this ID.
+type CallEnded struct {
+	ID      uint64
+	Outcome Outcome
+	// Made is what a successful RunSandbox or CreateContainer made, by its request and reply.
+	Made *Status
+}
+
+func (in CallEnded) apply(s *step) {
+	i := slices.IndexFunc(s.calls, func(c call) bool { return c.ID == in.ID })
+	if i < 0 {
+		return
+	}
+	c := s.calls[i]
+	if c.Verb == StartContainer && in.Outcome == Abandoned {
+		s.calls[i].until = s.now.Add(abandonedStart)
+		return
+	}
+	s.calls = slices.Delete(s.calls, i, i+1)
+	if in.Made != nil {
+		s.made(*in.Made)
+	}
+	for r := range s.all {
+		if !c.covers(r) {
+			continue
+		}
+		r.revision++
+		if c.Verb == StartContainer {
+			s.startEnded(r, in.Outcome)
+		} else if r.cause == stopAsked && in.Outcome != Rejected {
+			r.cause = stopped
+		}
+	}
+	switch {
+	case in.Outcome != Done:
+		s.ask(c.covers)
+	case c.Verb == Remove:
+		s.removed(c)
+	}
+}
+
+func (s *step) startEnded(r *Record, outcome Outcome) {
+	switch {
+	case r.start != startUnknown:
+	case outcome == Done:
+		r.start = startKnown
+		if r.State == Created {
+			r.State, r.unread = Running, true
+		}
+	case outcome == Rejected:
+		r.start = startFailed
+		s.sync(BeforeReplying) // or a crash would leave the intent, which passes for a run
+		s.disown(r)
+	}
+}
+
+// disown takes a container for one that never ran if the runtime failed its
+// start and has no record of it. CRI-O does that, and the kubelet tries again.
+func (s *step) disown(r *Record) {
+	if r.start == startFailed && r.Lost() {
+		r.presence, r.past = lost, true
+		s.sync(BeforeReplying)
+	}
+}
+
+// removed takes in a removal's success. Runtimes also report that for an id that
+// they have forgotten, so it proves the end only of what they had a moment before.
+func (s *step) removed(c call) {
+	for r := range s.all {
+		if c.covers(r) && !r.Lost() {
+			s.lose(r, c.Answered)
+		}
+	}
+	if r := s.record(c.Target); r != nil && r.evidence {
+		s.note("removed", r.String())
+	}
+	s.ask((*Record).isMissing)
+}

@@ -1,0 +1,175 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+const refused = "refused"
+
+// player puts one pod between a runtime and its callers, one step at a time.
+// Package shim's simulation does the same through the real driver.
+type player struct {
+	t        *testing.T
+	pod      *Pod
+	now      time.Time
+	identity Identity
+	policy   Policy
+
+	node      Observation
+	processes Processes // what any search finds
+	runtime   []Status
+	forgotten map[string]Status
+	made      map[Kind]int
+
+	calls     []uint64
+	lastCall  uint64
+	sync      Barrier // of the last beginning or end of a call
+	decisions []Event
+}
+
+func (p *player) begin(id Identity) {
+	id.UID, id.Namespace, id.Name = "uid", "ns", "pod"
+	now := time.Unix(1_000_000, 0)
+	*p = player{
+		t: p.t, pod: New(id.UID, now), now: now, identity: id, policy: Policy{Retention: 24 * time.Hour},
+		node:      Observation{Boot: "boot", Kubelet: Kubelet{KubeletConnected, "kubelet", true}},
+		processes: Processes{Task: No, InPod: true}, forgotten: map[string]Status{}, made: map[Kind]int{},
+	}
+}
+
+func (p *player) step(in Input) Effects {
+	p.now = p.now.Add(time.Millisecond)
+	was, text := p.pod, string(p.pod.Encode())
+	pod, effects := Step(was, p.node, in, p.now)
+	if string(was.Encode()) != text {
+		p.t.Fatalf("%T changed the pod that it was given", in)
+	}
+	p.pod, p.decisions = pod, append(p.decisions, effects.Decisions...)
+	return effects
+}
+
+func (p *player) restartProxy() {
+	pod, err := Decode(p.pod.UID(), p.pod.Encode())
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	p.pod, p.calls = pod, nil
+	p.step(Tick{})
+}
+
+func (p *player) has(id string) *Status {
+	if i := slices.IndexFunc(p.runtime, func(s Status) bool { return s.ID == id }); i >= 0 {
+		return &p.runtime[i]
+	}
+	return nil
+}
+
+// create makes a record in the runtime alone.
+func (p *player) create(s Status) Status {
+	p.made[s.Kind]++
+	p.now = p.now.Add(time.Millisecond)
+	s.ID, s.CreatedAt, s.Wire = fmt.Sprintf("%.1s%d", s.Kind, p.made[s.Kind]), p.now.UnixNano(), []byte("status")
+	p.runtime = append(p.runtime, s)
+	return s
+}
+
+// exit ends what runs under id, in the runtime alone.
+func (p *player) exit(id string, code int32) {
+	for i, s := range p.runtime {
+		if (s.ID == id || s.SandboxID == id) && s.State == Running {
+			p.runtime[i].State, p.runtime[i].ExitCode = Exited, code
+		}
+	}
+}
+
+func (p *player) reread(records ...Record) {
+	for _, r := range records {
+		if now := p.has(r.ID); now == nil {
+			p.step(NotFound{r.ID, p.processes})
+		} else {
+			p.step(StatusRead{r, *now})
+		}
+	}
+}
+
+func (p *player) relist() {
+	p.reread(slices.DeleteFunc(slices.Collect(p.pod.Records()), func(r Record) bool {
+		listed := p.has(r.ID)
+		return listed != nil && listed.State == r.State && !r.Stale()
+	})...)
+	for _, s := range p.runtime {
+		p.step(Adopted{Status: s, Pod: when(s.Kind == Sandbox, &p.identity)})
+	}
+}
+
+// list describes what the caller sees, oldest first. A dagger marks a tombstone.
+func (p *player) list(by Caller, readStatuses bool) string {
+	p.relist()
+	seen := slices.Clone(p.runtime)
+	for t := range p.pod.View(by, nil) {
+		if !p.policy.Observe {
+			seen = append(seen, t.Status)
+		}
+	}
+	slices.SortFunc(seen, func(a, b Status) int { return cmp.Compare(a.CreatedAt, b.CreatedAt) })
+	var words []string
+	if id := p.pod.Nudge(by); id != "" {
+		words = append(words, fmt.Sprintf("nudge-%.4s", id))
+	}
+	for _, s := range seen {
+		if readStatuses && p.pod.AwaitsRead(by, s.ID) {
+			p.step(StatusServed{s.ID, by})
+		}
+		lost := p.has(s.ID) == nil
+		word := when(lost, "†") + strings.TrimSuffix(s.ID+":"+s.Name, ":")
+		switch {
+		case s.Kind == Container && s.State == Exited:
+			word += fmt.Sprint("=", s.ExitCode)
+		case s.State != Running:
+			word += "=" + string(s.State)
+		}
+		words = append(words, word+when(s.Kind == Container && lost && s.LogPath == "", "(no log)"))
+	}
+	return cmp.Or(strings.Join(words, " "), "nothing")
+}
+
+// beginCall reports whether the call is forwarded.
+func (p *player) beginCall(c Call) bool {
+	p.lastCall++
+	c.ID, c.Observe, c.Answered = p.lastCall, p.policy.Observe, true
+	p.reread(p.pod.Questions(c)...)
+	effects := p.step(CallBegan{c})
+	if p.sync = effects.Sync; effects.Refusal == nil {
+		p.calls = append(p.calls, c.ID)
+	}
+	return effects.Refusal == nil
+}
+
+func (p *player) endCall(ended CallEnded) {
+	ended.ID, p.calls = p.calls[len(p.calls)-1], p.calls[:len(p.calls)-1]
+	effects := p.step(ended)
+	p.sync = effects.Sync
+	p.reread(effects.Ask...)
+}
+
+// make runs a sandbox or creates a container, and returns its id.
+func (p *player) make(c Call) string {
+	if c.Verb == RunSandbox {
+		p.relist()
+	}
+	if !p.beginCall(c) {
+		return refused
+	}
+	s := Status{Kind: Sandbox, Attempt: c.Attempt, State: Running}
+	if c.Verb == CreateContainer {
+		s = Status{Kind: Container, SandboxID: c.Target, Name: c.Name, State: Created, LogPath: "/" + c.Name + ".log"}
+	}
+	s = p.create(s)
+	p.endCall(CallEnded{Outcome: Done, Made: &s})
+	return s.ID
+}
