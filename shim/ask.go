@@ -28,10 +28,16 @@ const (
 
 var errNoAnswer = errors.New("a status could not be read in time")
 
-// question is about the record with this id. Its answer goes into the ledger.
+// question is about one record. Its answer goes into the ledger.
 type question struct {
-	id  string
+	topic
 	ask func(context.Context) error
+}
+
+// topic tells a question from one that something else has raised.
+type topic struct {
+	id       string
+	unlisted bool
 }
 
 // within leaves the caller at least half of its own time.
@@ -55,7 +61,7 @@ func (s *Server) ask(ctx context.Context, wait time.Duration, questions []questi
 	group.SetLimit(askAtOnce)
 	for _, q := range questions {
 		group.Go(func() error {
-			if _, overdue := s.overdue.Load(q.id); ctx.Err() != nil || overdue && wait == briefly {
+			if _, overdue := s.overdue.Load(q.topic); ctx.Err() != nil || overdue && wait == briefly {
 				return errNoAnswer
 			}
 			own, over := context.WithTimeout(context.Background(), answerWait)
@@ -66,8 +72,8 @@ func (s *Server) ask(ctx context.Context, wait time.Duration, questions []questi
 				return err
 			case <-ctx.Done():
 			}
-			s.overdue.Store(q.id, nil)
-			context.AfterFunc(own, func() { s.overdue.Delete(q.id) })
+			s.overdue.Store(q.topic, nil)
+			context.AfterFunc(own, func() { s.overdue.Delete(q.topic) })
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				s.logSlow.Do(func() {
 					s.log.Warn("the runtime is slow to give a status: calls go on, and the ledger learns late", zap.String("id", q.id))
@@ -89,7 +95,7 @@ func (s *Server) reread(ctx context.Context, wait time.Duration, uid string, rec
 }
 
 func (s *Server) statusOf(uid string, r state.Record) question {
-	return question{r.ID, func(ctx context.Context) error {
+	return question{topic{id: r.ID}, func(ctx context.Context) error {
 		status, _, err := s.runtime.Status(ctx, r.Kind, r.ID)
 		if cri.IsNotFound(err) {
 			s.notFound(ctx, r.Kind, r.ID)
@@ -142,7 +148,7 @@ func (s *Server) searchProcesses(ctx context.Context, p *state.Pod, id string) (
 // adoption is the question about a list's entry that the ledger does not know.
 func (s *Server) adoption(kind state.Kind, item cri.Item) question {
 	id, parent := strings.Clone(item.ID), strings.Clone(item.Parent) // they outlive the list
-	return question{id, func(ctx context.Context) error {
+	return question{topic{id: id}, func(ctx context.Context) error {
 		uid := parent
 		if kind == state.Container {
 			p, _ := s.ledger.Record(state.Sandbox, parent)

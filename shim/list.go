@@ -54,7 +54,9 @@ func (s *Server) merge(ctx context.Context, wait time.Duration, l listing, to st
 		for _, p := range s.podsIn(l.filter) {
 			for r := range p.Records() {
 				if r.Kind == l.kind && !r.Lost() && !listed[r.ID] && l.filter.Admits(r.Status) {
-					unlisted[r.ID], questions = true, append(questions, s.statusOf(p.UID(), r))
+					q := s.statusOf(p.UID(), r)
+					q.unlisted, unlisted[r.ID] = true, true
+					questions = append(questions, q)
 				}
 			}
 		}

@@ -98,8 +98,8 @@ func (s *Server) handle(client grpc.ServerStream) error {
 		r = s.routes[unknownMethod]
 	}
 	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: callerOf(client.Context()), kind: r.kind}
-	if r.runtime && c.caller != state.Other {
-		s.kubelet.Called(c.caller)
+	if r.runtime && c.caller != state.Other && s.kubelet.Called(c.caller) {
+		s.refreshAll()
 	}
 	err := s.serve(r, c)
 	r.done(start, err)

@@ -70,7 +70,7 @@ type Server struct {
 	search func(context.Context, *state.Pod, string) state.Processes
 
 	lastCall                atomic.Uint64
-	overdue, unplaced       sync.Map // sets of ids, and of unplacedCalls
+	overdue, unplaced       sync.Map // sets of topics, and of unplacedCalls
 	traits                  atomic.Pointer[cri.Traits]
 	runtimeFault, rootFault fault
 	// When a client last got a whole list of each kind, and the kubelet of either.

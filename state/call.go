@@ -88,7 +88,9 @@ func (s *step) expireCalls() {
 // last list may be a second old, and a removal is the last chance to learn an exit code.
 func (p *Pod) Questions(c Call) []Record {
 	return p.pod.copies(func(r *Record) bool {
-		return !r.Lost() && r.State != Exited && (c.Verb == RunSandbox || c.Verb == Remove && r.Kind == Container && r.under(c.Target))
+		concerned := c.Verb == RunSandbox || c.Verb == CreateContainer && r.Name == c.Name && r.MayRun() ||
+			c.Verb == Remove && r.Kind == Container && r.under(c.Target)
+		return concerned && !r.Lost() && r.State != Exited
 	})
 }
 
@@ -122,7 +124,7 @@ func (s *step) tearDown(c Call) {
 		if !r.under(c.Target) {
 			continue
 		}
-		runs := r.MayRun() && !r.Lost()
+		runs := r.runs()
 		// The kubelet stops only a container that it saw running. If that has
 		// exited already, the preStop hook, which comes first, may have ended it.
 		hooked := c.Verb == Stop && r.ID == c.Target && r.started() && c.Caller != Other

@@ -100,7 +100,7 @@ func (p *pod) String() string {
 type Summary struct {
 	Identity
 	Verdict
-	// Owned means that the pod is a kubelet's. Running means that a container runs, or may.
+	// Owned means that the pod is a kubelet's. Running means that the runtime has a running container of it.
 	Owned, Running, Active, Gone, Reclaimed bool
 	Sealed, Forgotten                       bool
 	// Held says what the pod has not given back, and why. Left names volumes
@@ -117,7 +117,7 @@ func (p *Pod) Summary() Summary {
 	s := Summary{
 		Identity: Identity{pod.UID, pod.Namespace, pod.Name, pod.Origin, pod.ConfigSeen, pod.Ignore, pod.RunOnce},
 		Verdict:  pod.verdict(),
-		Owned:    pod.owned(), Running: pod.running(), Active: pod.active(), Gone: pod.gone(), Reclaimed: pod.reclaimed(),
+		Owned:    pod.owned(), Running: pod.has((*Record).runs), Active: pod.active(), Gone: pod.gone(), Reclaimed: pod.reclaimed(),
 		Sealed: pod.Sealed, Forgotten: pod.Forgotten, Held: pod.held(), Left: slices.Clone(pod.Progress.Left),
 		Refusals: pod.Refusals, Born: pod.Born,
 	}

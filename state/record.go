@@ -158,6 +158,7 @@ func (r *Record) started() bool {
 }
 
 func (r *Record) lostWhileRunning() bool { return r.Lost() && r.started() && r.State != Exited }
+func (r *Record) runs() bool             { return r.MayRun() && !r.Lost() }
 func (r *Record) isMissing() bool        { return r.Lost() && r.presence != lost }
 func (r *Record) isPresent() bool        { return !r.Lost() }
 func (r *Record) isCurrent() bool        { return !r.past }

@@ -106,13 +106,14 @@ type Finder struct {
 	searched time.Time
 }
 
-// Called takes in a call to the runtime service from a kubelet.
-func (f *Finder) Called(process state.Caller) {
+// Called takes in a call to the runtime service from a kubelet, and reports whether it is that one's first.
+func (f *Finder) Called(process state.Caller) (first bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.kubelet.Process != process || f.kubelet.State != state.KubeletConnected {
+	if first = f.kubelet.Process != process || f.kubelet.State != state.KubeletConnected; first {
 		f.kubelet, f.searched = state.Kubelet{State: state.KubeletConnected, Process: process}, time.Time{}
 	}
+	return first
 }
 
 // Look returns how the kubelet stands. One that has ended is noticed at once, and a new one within a second.

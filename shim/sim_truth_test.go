@@ -1,0 +1,248 @@
+package shim
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+// This file keeps what really happened on the simulated node, and holds the proxy to its promises by that.
+
+type simPod struct {
+	uid    string
+	origin state.Origin
+	spec   state.Spec
+	// staleMirror has the source say Never, whatever the policy is.
+	staleMirror bool
+	// noCgroup leaves a search for the pod's processes nowhere to look.
+	noCgroup bool
+
+	listing                     *state.Listing
+	dir                         uint64
+	life                        int
+	deleted, apiEnded, newImage bool
+	volume                      bool
+
+	// reclaimed is a life in which the proxy has taken the volume.
+	reclaimed bool
+	// excused is a life in which the proxy promises only to do no harm, as a kubelet
+	// bypassed it or the runtime lost a container that ran on.
+	excused bool
+}
+
+// process is a container, from its creation.
+type process struct {
+	id, sandbox, name string
+	pod               *simPod
+	life              int
+
+	ran, ended bool
+	exitCode   int32
+	// startInDoubt means that the answer to its start did not arrive.
+	startInDoubt bool
+	// stopIssued means that a stop may have been what ended it.
+	stopIssued bool
+	// statusFailed means that the runtime once gave no status of it in time.
+	statusFailed bool
+	// shown means that a reply through the proxy has had its true exit code.
+	shown bool
+	// unprotected means that the kubelet may run it again, by the limits in docs/promises.md.
+	unprotected bool
+}
+
+func (p *process) alive() bool { return p != nil && p.ran && !p.ended }
+
+// final reports whether the container must never run again.
+func (p *process) final() bool {
+	pod := p.pod
+	return p.ran && p.life == pod.life && !pod.excused && !p.unprotected && (p.shown || !p.statusFailed) && slices.Contains(pod.spec.Main, p.name) &&
+		(pod.spec.Policy == state.Never || pod.spec.Policy == state.OnFailure && p.shown && p.exitCode == 0)
+}
+
+func (w *world) pod(uid string) *simPod {
+	return w.pods[slices.IndexFunc(w.pods, func(pod *simPod) bool { return pod.uid == uid })]
+}
+
+func (w *world) processesThat(match func(*process) bool) (found []*process) {
+	for _, p := range w.processes {
+		if match(p) {
+			found = append(found, p)
+		}
+	}
+	slices.SortFunc(found, func(a, b *process) int { return strings.Compare(a.id, b.id) })
+	return found
+}
+
+func (w *world) processesUnder(id string) []*process {
+	return w.processesThat(func(p *process) bool { return p.id == id || p.sandbox == id })
+}
+
+func (w *world) any(pod *simPod, name string, match func(*process) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(w.processes)), func(p *process) bool {
+		return p.pod == pod && p.life == pod.life && (name == "" || p.name == name) && match(p)
+	})
+}
+
+func (w *world) record(id string) *runtimeapi.ContainerStatus {
+	reply, _ := w.runtime.ContainerStatus(context.Background(), &runtimeapi.ContainerStatusRequest{ContainerId: id})
+	return reply.GetStatus()
+}
+
+// syncProcesses takes in what a call did in the runtime.
+func (w *world) syncProcesses(method, id string) {
+	if strings.HasSuffix(method, "Status") || id == "" {
+		return
+	}
+	for _, p := range w.processesUnder(id) {
+		switch s := w.record(p.id); {
+		case !p.ran && s.GetState() == running:
+			w.started(p)
+		case p.alive() && s.GetState() == exited:
+			w.end(p, s.GetExitCode())
+		}
+	}
+}
+
+func (w *world) started(p *process) {
+	pod := p.pod
+	w.tell("%s: %s (%.6s) runs", pod.uid, p.name, p.id)
+	if w.any(pod, p.name, (*process).final) && !w.observe {
+		w.failf("%s: finished container %s ran again", pod.uid, p.name)
+	}
+	if pod.reclaimed && !pod.staleMirror && !pod.deleted && !pod.apiEnded {
+		w.failf("%s: container %s runs in a pod that has lost its volume", pod.uid, p.name)
+	}
+	p.ran = true
+	if slices.Contains(pod.spec.Init, p.name) {
+		w.act(func() {
+			w.sleep(context.Background(), w.upTo(p.id, 2*time.Second))
+			w.end(p, 0)
+		})
+	}
+}
+
+func (w *world) end(p *process, code int32) {
+	if p.alive() {
+		w.tell("%s: %s (%.6s) ends with code %d", p.pod.uid, p.name, p.id, code)
+		p.ended, p.exitCode = true, code
+		w.runtime.Exit(p.id, code)
+	}
+}
+
+func (w *world) sandboxRan(id string) {
+	reply, _ := w.runtime.PodSandboxStatus(context.Background(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: id})
+	pod := w.pod(reply.GetStatus().GetMetadata().GetUid())
+	w.tell("%s: sandbox %.6s runs", pod.uid, id)
+	unfinished := func(name string) bool {
+		return !w.any(pod, name, func(p *process) bool { return p.final() && p.shown })
+	}
+	if !slices.ContainsFunc(pod.spec.Main, unfinished) && !w.observe && !pod.deleted {
+		w.failf("%s: a finished pod got a new sandbox", pod.uid)
+	}
+}
+
+// arrived sees each call reach the runtime.
+func (w *world) arrived(method, id string, byProxy bool) {
+	if !byProxy || !strings.HasPrefix(method, "Stop") && !strings.HasPrefix(method, "Remove") {
+		return
+	}
+	for _, p := range w.processesUnder(id) {
+		if w.expectReclaimable(p.pod, method); strings.HasPrefix(method, "Remove") && !p.pod.deleted && p.life == p.pod.life {
+			w.failf("%s: the proxy removed a record that a stock node keeps", p.pod.uid)
+		}
+	}
+}
+
+func (w *world) volumeReleased(pod *simPod) {
+	if pod.volume {
+		w.tell("%s: its volume is reclaimed", pod.uid)
+		w.expectReclaimable(pod, "its volume")
+		pod.volume, pod.reclaimed = false, true
+	}
+}
+
+func (w *world) expectReclaimable(pod *simPod, what string) {
+	switch {
+	case w.observe:
+		w.failf("%s: reclaimed in observe mode: %s", pod.uid, what)
+	case w.any(pod, "", (*process).alive):
+		w.failf("%s: reclaimed while a container runs: %s", pod.uid, what)
+	// A sandbox's own call follows a fan-out, which may have begun before that kubelet did.
+	case w.kubelet != nil && w.kubelet.direct && (!strings.HasSuffix(what, "Sandbox") || time.Since(w.kubelet.began) > 2*fanOutWait):
+		w.failf("%s: reclaimed while the kubelet bypasses the proxy: %s", pod.uid, what)
+	}
+}
+
+func (w *world) unanswered(method, id string) {
+	if p := w.processes[id]; p != nil && method == "StartContainer" {
+		p.startInDoubt = true
+	}
+}
+
+func (w *world) stopIssued(id string) {
+	for _, p := range w.processesUnder(id) {
+		p.stopIssued = p.stopIssued || !p.shown || p.id == id
+	}
+}
+
+// collected is the kubelet's removal of a container. With no spec, or no proof that
+// its exit was its own, nothing tells that from clearing a record on purpose.
+func (w *world) collected(id string) {
+	p := w.processes[id]
+	if p == nil {
+		return
+	}
+	w.tell("%s: the kubelet removes %s (%.6s)", p.pod.uid, p.name, id)
+	var known *state.Pod
+	if w.proxy != nil {
+		known = w.proxy.ledger.Pod(p.pod.uid)
+	}
+	if known == nil || known.Summary().RestartPolicy != p.pod.spec.Policy || p.stopIssued || !p.shown {
+		p.unprotected = true
+	}
+}
+
+// shown checks a status that went through the proxy.
+func (w *world) shown(s *runtimeapi.ContainerStatus) {
+	p := w.processes[s.GetId()]
+	switch {
+	case p == nil || s.GetState() != exited:
+	case !p.ran && !p.startInDoubt:
+		w.failf("%s: %s never ran, and is shown as exited", p.pod.uid, p.name)
+	case p.alive() && !p.pod.noCgroup:
+		w.failf("%s: %s runs, and is shown as exited", p.pod.uid, p.name)
+	case p.ended && s.GetExitCode() == p.exitCode:
+		p.shown = true
+	case p.shown || s.GetExitCode() != 255:
+		w.failf("%s: %s ended with code %d, and is shown with %d", p.pod.uid, p.name, p.exitCode, s.GetExitCode())
+	}
+}
+
+// expectSettled checks a node on which nothing has gone wrong for a while.
+func (w *world) expectSettled() {
+	for _, pod := range w.pods {
+		if pod.deleted {
+			if p := w.proxy.ledger.Pod(pod.uid); p != nil && !w.observe && !pod.noCgroup && p.Summary().Gone && !p.Summary().Reclaimed && !w.any(pod, "", (*process).alive) {
+				w.failf("%s is gone and not reclaimed: %v", pod.uid, p.Summary().Held)
+			}
+			continue
+		}
+		begun := w.any(pod, "", func(p *process) bool { return p.ran || p.startInDoubt || w.record(p.id) != nil })
+		for _, name := range pod.spec.Main {
+			succeeded := w.any(pod, name, func(p *process) bool { return p.ended && p.exitCode == 0 })
+			ought := pod.spec.Policy == state.Always || pod.spec.Policy == state.OnFailure && !succeeded || !begun
+			if ought && !w.any(pod, name, (*process).alive) {
+				w.failf("%s: container %s ought to run and does not", pod.uid, name)
+			}
+		}
+		if pod.apiEnded && pod.volume && !w.observe && !pod.noCgroup && !w.any(pod, "", (*process).alive) {
+			w.failf("%s has ended and keeps its volume: %v", pod.uid, w.proxy.ledger.Pod(pod.uid).Summary().Held)
+		}
+	}
+}
