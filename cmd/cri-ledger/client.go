@@ -1,21 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net"
+	"strings"
 	"time"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -30,63 +33,55 @@ const (
 // errDown marks a failure that a start of the proxy would cure.
 var errDown = errors.New("the proxy does not answer")
 
-func clientFlags(own ...cli.Flag) []cli.Flag {
-	return append(own,
-		&cli.StringFlag{Name: "endpoint", Usage: "reach the proxy at `ENDPOINT`", DefaultText: "the listen setting"},
-		&cli.StringFlag{Name: "state-dir", Usage: "the proxy's `DIR`, which pods and inspect read while it is down", DefaultText: "the state-dir setting"},
-		configFlag(),
-	)
-}
-
 // client calls the admin API, and words its failures for the operator.
 type client struct {
 	adminpb.AdminClient
-	conn             *grpc.ClientConn
+	*grpc.ClientConn
 	socket, stateDir string
-	stderr           io.Writer
+	stdout, stderr   io.Writer
 	// reportedDown is set from the notice of an outage until its end.
 	reportedDown bool
 }
 
-// withClient turns an action that needs the proxy into a command's action.
-func withClient(action func(*cli.Context, *client) error) cli.ActionFunc {
-	return func(c *cli.Context) error {
-		cl, err := newClient(c)
+// withClient gives a command the flags that find the proxy, and an action that calls it.
+func withClient(cmd *cobra.Command, action func(ctx context.Context, cl *client, args []string) error) *cobra.Command {
+	cl := new(client)
+	config.Var(cmd.Flags(), &cl.socket, cri.SocketPath, "endpoint", "", "reach the proxy at `ENDPOINT`").DefValue = "the listen setting"
+	config.Var(cmd.Flags(), &cl.stateDir, config.Path, "state-dir", "",
+		"the proxy's `DIR`, which pods and inspect read while it is down").DefValue = "the state-dir setting"
+	configFlag(cmd)
+	if strings.Contains(cmd.Use, "POD") {
+		cmd.ValidArgsFunction = cl.completePod
+	}
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := cl.connect(cmd); err != nil {
+			return err
+		}
+		defer cl.Close()
+		return action(cmd.Context(), cl, args)
+	}
+	return cmd
+}
+
+func (cl *client) connect(cmd *cobra.Command) (err error) {
+	// With both flags, a broken config file does not stand in the way.
+	if cl.socket == "" || cl.stateDir == "" {
+		cfg, err := config.Load(cmd.Flags())
 		if err != nil {
 			return err
 		}
-		defer cl.conn.Close()
-		return action(c, cl)
+		cl.socket, cl.stateDir = cmp.Or(cl.socket, cfg.Listen), cfg.StateDir
 	}
-}
-
-func newClient(c *cli.Context) (cl *client, err error) {
-	cl = &client{stateDir: c.String("state-dir"), stderr: c.App.ErrWriter}
-	// With both flags, a broken config file does not stand in the way.
-	if !c.IsSet("endpoint") || cl.stateDir == "" {
-		cfg, err := loadConfig(c)
-		if err != nil {
-			return nil, err
-		}
-		cl.socket, cl.stateDir = cfg.Listen, cfg.StateDir
-	}
-	if c.IsSet("endpoint") {
-		if cl.socket, err = cri.SocketPath(c.String("endpoint")); err != nil {
-			return nil, fmt.Errorf("--endpoint: %w", err)
-		}
-	}
-	if cl.conn, err = cri.Dial(cl.socket); err != nil {
-		return nil, err
-	}
-	cl.AdminClient = adminpb.NewAdminClient(cl)
-	return cl, nil
+	cl.AdminClient, cl.stdout, cl.stderr = adminpb.NewAdminClient(cl), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	cl.ClientConn, err = cri.Dial(cl.socket)
+	return err
 }
 
 // Invoke makes every call of the AdminClient.
 func (cl *client) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err := cl.conn.Invoke(ctx, method, request, reply, options...)
+	err := cl.ClientConn.Invoke(ctx, method, request, reply, options...)
 	switch status.Code(err) {
 	case codes.Unavailable, codes.DeadlineExceeded:
 		return cl.unreachable(ctx)
@@ -94,11 +89,6 @@ func (cl *client) Invoke(ctx context.Context, method string, request, reply any,
 		return fmt.Errorf("%s is not the proxy's socket, but perhaps the runtime's; check --endpoint", cl.socket)
 	}
 	return plain(err)
-}
-
-// NewStream completes grpc.ClientConnInterface.
-func (cl *client) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	return cl.conn.NewStream(ctx, desc, method, options...)
 }
 
 // unreachable finds out why a call got nowhere, which gRPC tells only in prose.
@@ -131,6 +121,13 @@ func (cl *client) orFile(err error, read func(*admin.Server) error) error {
 	notice(cl.stderr, "%s at %s; read the ledger file in %s, which may be out of date", errDown, cl.socket, cl.stateDir)
 	cl.reportedDown = true
 	return plain(read(file))
+}
+
+// noteObserving keeps what observe mode reports from being read as fact.
+func (cl *client) noteObserving(ctx context.Context) {
+	if status, err := cl.Status(ctx, &adminpb.StatusRequest{}); err == nil && status.GetMode() == config.Observe {
+		notice(cl.stderr, "the proxy is in observe mode: it shows, refuses and reclaims nothing, and reports what it would do")
+	}
 }
 
 // rideOut reports whether err is an outage to wait through, and says so once for each.

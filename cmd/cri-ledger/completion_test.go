@@ -4,15 +4,28 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 )
+
+// completions returns what a shell offers for the last word, by the command that the scripts call.
+func completions(t *testing.T, words ...string) string {
+	var offered strings.Builder
+	for line := range strings.Lines(succeeds(t, append([]string{cobra.ShellCompNoDescRequestCmd}, words...)...)) {
+		if strings.HasPrefix(line, words[len(words)-1]) && !strings.HasPrefix(line, ":") {
+			offered.WriteString(line)
+		}
+	}
+	return offered.String()
+}
 
 func TestComplete(t *testing.T) {
 	newProxy(t, backup, stuck, web)
 	for line, want := range map[string]string{
-		"se":              "serve\nseal\n",
+		"se":              "seal\nserve\n",
 		"_":               "",
 		"nothing ":        "",
-		"forget web --":   "--force\n--endpoint\n--state-dir\n--config\n",
+		"forget web --":   "--config\n--endpoint\n--force\n--help\n--state-dir\n",
 		"pods -o ":        "table\nwide\njson\nyaml\n",
 		"serve --mode o":  "observe\n",
 		"serve --config ": "",
@@ -20,18 +33,16 @@ func TestComplete(t *testing.T) {
 		"wait batch/s":    "batch/stuck\n",
 		"completion z":    "zsh\n",
 	} {
-		if got := succeeds(t, strings.Split(completeName+" "+line, " ")...); got != want {
+		if got := completions(t, strings.Split(line, " ")...); got != want {
 			t.Errorf("%q: got %q, want %q", line, got, want)
 		}
 	}
 }
 
-func TestBashScriptPassesTheWordsUpToTheCursor(t *testing.T) {
-	out, err := exec.Command("bash", "-ec", succeeds(t, "completion", "bash")+`
-		cri-ledger() { printf '[%s]\n' "$@"; }
-		COMP_WORDS=(cri-ledger pods -o "" later) COMP_CWORD=3
-		_cri_ledger cri-ledger
-		echo "${COMPREPLY[@]}"`).CombinedOutput()
+func TestEachShellGetsItsScript(t *testing.T) {
+	contains(t, succeeds(t, "completion", "zsh"), "#compdef cri-ledger")
+	contains(t, succeeds(t, "completion", "fish"), "complete -c cri-ledger")
+	out, err := exec.Command("bash", "-ec", succeeds(t, "completion", "bash")+"\ncomplete -p cri-ledger").CombinedOutput()
 	must(t, err)
-	same(t, string(out), "[__complete] [pods] [-o] []\n")
+	contains(t, string(out), "-F __start_cri-ledger cri-ledger")
 }

@@ -5,61 +5,52 @@ import (
 	"io"
 	"time"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 )
 
-func doctorCommand() *cli.Command {
-	return &cli.Command{
-		Name:  "doctor",
-		Usage: "check this node and say what to do",
-		Description: describe(`Checks the proxy, the runtime, the kubelet, cgroups, the pod sources and the
+func doctorCommand() *cobra.Command {
+	return withSettings(&cobra.Command{
+		Use:   "doctor",
+		Short: "check this node and say what to do",
+		Long: `Checks the proxy, the runtime, the kubelet, cgroups, the pod sources and the
 ledger, and exits with 1 on a fault. It changes nothing, and works before the
 proxy has ever run. It takes the settings of serve; where a running proxy
 reports its own, those count.`,
-			"cri-ledger doctor",
-			"cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
-		Flags:  settingFlags(),
-		Before: noOperands,
-		Action: func(c *cli.Context) error {
-			cfg, err := loadConfig(c)
-			if err != nil {
-				return err
-			}
-			findings := thisNode(c, cfg).Examine(c.Context)
-			if c.Err() != nil {
-				return errInterrupted
-			}
-			return report(c.App.Writer, findings)
-		},
-	}
+		Example: examples("cri-ledger doctor", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
+		Args:    noArgs,
+	}, func(cmd *cobra.Command, cfg config.Config) error {
+		findings := thisNode(cfg).Examine(cmd.Context())
+		if cmd.Context().Err() != nil {
+			return errInterrupted
+		}
+		return report(cmd.OutOrStdout(), findings)
+	})
 }
 
 // removableCommand is for the packages' preremove script.
-func removableCommand() *cli.Command {
-	return &cli.Command{
-		Name: "__removable", Hidden: true,
-		Action: func(c *cli.Context) error {
-			cfg, err := loadConfig(c)
+func removableCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "__removable", Hidden: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := config.Load(cmd.Flags())
 			if err != nil {
-				notice(c.App.ErrWriter, "%s; going by the default settings", err)
-				if cfg, err = config.Defaults(); err != nil {
-					return err
-				}
+				notice(cmd.ErrOrStderr(), "%s; going by the default settings", err)
+				cfg = config.Defaults()
 			}
-			if why := thisNode(c, cfg).Dependence(c.Context); why != "" {
+			if why := thisNode(cfg).Dependence(cmd.Context()); why != "" {
 				return fmt.Errorf("not removed, as the node would lose its runtime: %s. "+
 					"Point the kubelet back at the runtime and restart it first: see /usr/share/doc/cri-ledger/install.md", why)
 			}
-			return c.Err() // an interrupted check proves nothing
+			return cmd.Context().Err() // an interrupted check proves nothing
 		},
 	}
 }
 
-func thisNode(c *cli.Context, cfg config.Config) doctor.Node {
-	return doctor.Node{Config: cfg, Version: c.App.Version, Root: "/", Patience: 5 * time.Second}
+func thisNode(cfg config.Config) doctor.Node {
+	return doctor.Node{Config: cfg, Version: buildVersion(), Root: "/", Patience: 5 * time.Second}
 }
 
 func report(w io.Writer, findings []doctor.Finding) error {

@@ -1,55 +1,46 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"time"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-func inspectCommand() *cli.Command {
-	return &cli.Command{
-		Name:      "inspect",
-		Usage:     "show a pod's phase, records and history",
-		ArgsUsage: "POD",
-		Description: describe(podHelp+"\nWhile the proxy is down, this reads the ledger file and says so.",
-			"cri-ledger inspect batch/backup",
-			"cri-ledger inspect 3f9c -o json"),
-		Flags:  clientFlags(outputFlag()),
-		Action: withClient(inspect),
+func inspectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "inspect POD",
+		Short:   "show a pod's phase, records and history",
+		Long:    podHelp + "\nWhile the proxy is down, this reads the ledger file and says so.",
+		Example: examples("cri-ledger inspect batch/backup", "cri-ledger inspect 3f9c -o json"),
+		Args:    onePod,
 	}
-}
-
-func inspect(c *cli.Context, cl *client) error {
-	pod, err := podOperand(c)
-	if err != nil {
-		return err
-	}
-	format, err := outputFormat(c)
-	if err != nil {
-		return err
-	}
-	request := &adminpb.InspectPodRequest{Pod: pod}
-	reply, err := cl.InspectPod(c.Context, request)
-	if err == nil && !isDocument(format) {
-		noteObserving(c, cl)
-	}
-	err = cl.orFile(err, func(file *admin.Server) (err error) {
-		reply, err = file.InspectPod(c.Context, request)
-		return err
+	var format string
+	outputFlag(cmd, &format)
+	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
+		request := &adminpb.InspectPodRequest{Pod: args[0]}
+		reply, err := cl.InspectPod(ctx, request)
+		if err == nil && !isDocument(format) {
+			cl.noteObserving(ctx)
+		}
+		err = cl.orFile(err, func(file *admin.Server) (err error) {
+			reply, err = file.InspectPod(ctx, request)
+			return err
+		})
+		switch {
+		case err != nil:
+			return err
+		case isDocument(format):
+			return writeDocument(cl.stdout, format, reply)
+		}
+		return writeDetails(cl.stdout, reply, format == "wide")
 	})
-	switch {
-	case err != nil:
-		return err
-	case isDocument(format):
-		return writeDocument(c.App.Writer, format, reply)
-	}
-	return writeDetails(c.App.Writer, reply, format == "wide")
 }
 
 func writeDetails(w io.Writer, reply *adminpb.InspectPodResponse, wide bool) error {

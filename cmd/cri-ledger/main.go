@@ -12,7 +12,7 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
@@ -47,39 +47,46 @@ func finish(err error, stderr io.Writer) int {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	app := newApp()
-	app.Writer, app.ErrWriter = stdout, stderr
-	return app.RunContext(ctx, append([]string{app.Name}, arrange(app, args)...))
+	root := rootCommand()
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	root.SetArgs(append([]string{}, args...)) // cobra takes nil for os.Args
+	return root.ExecuteContext(ctx)
 }
 
-func newApp() *cli.App {
-	app := &cli.App{
-		Name:      "cri-ledger",
-		HelpName:  "cri-ledger",
-		Usage:     "a CRI proxy that keeps finished pods finished, and gives back what they held",
-		UsageText: "cri-ledger COMMAND [options]",
-		Version:   buildVersion(),
-		Description: describe("Start with doctor, which changes nothing.",
-			"cri-ledger doctor",
-			"cri-ledger pods --help"),
-		Commands: []*cli.Command{
-			serveCommand(), doctorCommand(), podsCommand(), inspectCommand(), waitCommand(), forgetCommand(),
-			sealCommand(), versionCommand(), completionCommand(), completeCommand(), removableCommand(),
-		},
-		OnUsageError: usageError,
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:     "cri-ledger",
+		Long:    "A CRI proxy that keeps finished pods finished, and gives back what they held.\nStart with doctor, which changes nothing.",
+		Example: examples("cri-ledger doctor", "cri-ledger pods --help"),
+		Version: buildVersion(),
+		Args:    cobra.ArbitraryArgs,
+		RunE:    help,
 		// Errors go back to main, which alone prints them and exits.
-		ExitErrHandler: func(*cli.Context, error) {},
-		Action: func(c *cli.Context) error {
-			if !c.Args().Present() {
-				return cli.ShowAppHelp(c)
-			}
-			name := c.Args().First()
-			return fmt.Errorf("unknown command %q; the nearest is %q", name, config.Nearest(name, commandNames(c.App)))
-		},
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
-	for _, command := range app.Commands {
-		command.OnUsageError = usageError
-		command.HideHelpCommand = true // a pod may be named "help"
+	root.AddCommand(serveCommand(), doctorCommand(), podsCommand(), inspectCommand(), waitCommand(), forgetCommand(),
+		sealCommand(), versionCommand(), completionCommand(), removableCommand())
+	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "show a command's help", RunE: help})
+	root.SetFlagErrorFunc(flagError)
+	return root
+}
+
+// help fails for a command that does not exist, where cobra's own would succeed.
+func help(cmd *cobra.Command, args []string) error {
+	topic, rest, _ := cmd.Root().Find(args)
+	if !topic.HasParent() && len(rest) > 0 {
+		return fmt.Errorf("unknown command %q; the nearest is %q", rest[0], config.Nearest(rest[0], commandNames(topic)))
 	}
-	return app
+	return topic.Help()
+}
+
+func commandNames(root *cobra.Command) (names []string) {
+	for _, cmd := range root.Commands() {
+		if cmd.IsAvailableCommand() {
+			names = append(names, cmd.Name())
+		}
+	}
+	return names
 }

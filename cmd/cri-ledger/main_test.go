@@ -247,7 +247,7 @@ func TestBadUsage(t *testing.T) {
 
 func TestEveryCommandsHelpHasAnExample(t *testing.T) {
 	contains(t, succeeds(t), "Examples:")
-	for _, name := range commandNames(newApp()) {
+	for _, name := range commandNames(rootCommand()) {
 		_, examples, _ := strings.Cut(succeeds(t, name, "operand", "--help"), "Examples:")
 		contains(t, examples, "cri-ledger "+name)
 	}

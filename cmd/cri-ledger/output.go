@@ -10,29 +10,17 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/yaml"
-
-	"github.com/cri-ledger/cri-ledger/internal/config"
 )
 
 // Anyone who can make a pod chooses text that ends up in the ledger, so all of
 // it leaves through this file, which lets no control character pass.
 
-var formats = []string{"table", "wide", "json", "yaml"}
-
-func outputFlag() cli.Flag {
-	return &cli.StringFlag{Name: "output", Aliases: []string{"o"}, Value: "table", DefaultText: "table", Usage: "print as `FORMAT`: table, wide, json or yaml"}
-}
-
-func outputFormat(c *cli.Context) (string, error) {
-	format, err := config.OneOf(c.String("output"), formats...)
-	if err != nil {
-		return "", fmt.Errorf("--output: %w", err)
-	}
-	return format, nil
+func outputFlag(cmd *cobra.Command, format *string) {
+	choiceFlag(cmd, format, "output,o", "print as `FORMAT`", "table", "wide", "json", "yaml")
 }
 
 func isDocument(format string) bool { return format == "json" || format == "yaml" }

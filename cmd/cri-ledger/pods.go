@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -8,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -17,74 +18,58 @@ import (
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-func podsCommand() *cli.Command {
-	return &cli.Command{
-		Name:  "pods",
-		Usage: "list the pods in the ledger",
-		Description: describe("While the proxy is down, this reads the ledger file and says so.",
-			"cri-ledger pods",
-			"cri-ledger pods -n batch --phase Succeeded,Failed -o json",
-			"cri-ledger pods --watch"),
-		Flags: clientFlags(filterFlags(
-			&cli.StringSliceFlag{Name: "phase", Usage: "only pods in `PHASE`: " + strings.Join(phases, ", ")},
-			outputFlag(),
-			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "print only UIDs", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Usage: "go on to print each pod that appears or changes", DisableDefaultText: true},
-		)...),
-		Before: noOperands,
-		Action: withClient(listPods),
+var phases = []string{"Pending", "Running", "Stopped", "Succeeded", "Failed"}
+
+func podsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "pods",
+		Short:   "list the pods in the ledger",
+		Long:    "While the proxy is down, this reads the ledger file and says so.",
+		Example: examples("cri-ledger pods", "cri-ledger pods -n batch --phase Succeeded,Failed -o json", "cri-ledger pods --watch"),
+		Args:    noArgs,
 	}
+	filter, printer := filterFlags(cmd), new(podPrinter)
+	cmd.Flags().StringSliceVar(&filter.phases, "phase", nil, "only pods in `PHASE`: "+strings.Join(phases, ", "))
+	offer(cmd, "phase", phases...)
+	outputFlag(cmd, &printer.format)
+	cmd.Flags().BoolVarP(&printer.quiet, "quiet", "q", false, "print only UIDs")
+	watch := cmd.Flags().BoolP("watch", "w", false, "go on to print each pod that appears or changes")
+
+	return withClient(cmd, func(ctx context.Context, cl *client, _ []string) (err error) {
+		for i, phase := range filter.phases {
+			if filter.phases[i], err = config.OneOf(phases...)(strings.TrimSpace(phase)); err != nil {
+				return fmt.Errorf("--phase: %w", err)
+			}
+		}
+		if printer.quiet && cmd.Flags().Changed("output") {
+			return errors.New("--quiet and --output cannot be used together")
+		}
+		printer.w = cl.stdout
+		return listPods(ctx, cl, filter, printer, *watch)
+	})
 }
 
-func listPods(c *cli.Context, cl *client) error {
-	filter, err := newFilter(c)
-	if err != nil {
-		return err
-	}
-	printer := podPrinter{w: c.App.Writer, quiet: c.Bool("quiet")}
-	if printer.format, err = outputFormat(c); err != nil {
-		return err
-	}
-	if printer.quiet && c.IsSet("output") {
-		return errors.New("--quiet and --output cannot be used together")
-	}
-
+func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrinter, watch bool) error {
 	request := &adminpb.ListPodsRequest{}
-	list, err := cl.ListPods(c.Context, request)
+	list, err := cl.ListPods(ctx, request)
 	if err == nil && !printer.quiet && !isDocument(printer.format) {
-		noteObserving(c, cl)
+		cl.noteObserving(ctx)
 	}
 	err = cl.orFile(err, func(file *admin.Server) (err error) {
-		list, err = file.ListPods(c.Context, request)
+		list, err = file.ListPods(ctx, request)
 		return err
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = printer.print(filter.apply(list))
 	}
-	if err := printer.print(filter.apply(list.GetPods())); err != nil {
-		return err
-	}
-
-	for c.Bool("watch") && sleep(c.Context, listInterval) {
-		list, err := cl.ListPods(c.Context, request)
-		if c.Err() != nil || cl.rideOut(err) {
-			continue
-		}
-		if err == nil {
-			err = printer.print(filter.apply(list.GetPods()))
-		}
-		if err != nil {
-			return err
+	for err == nil && watch && sleep(ctx, listInterval) {
+		if list, err = cl.ListPods(ctx, request); ctx.Err() != nil || cl.rideOut(err) {
+			err = nil
+		} else if err == nil {
+			err = printer.print(filter.apply(list))
 		}
 	}
-	return nil
-}
-
-// noteObserving keeps what observe mode reports from being read as fact.
-func noteObserving(c *cli.Context, cl *client) {
-	if status, err := cl.Status(c.Context, &adminpb.StatusRequest{}); err == nil && status.GetMode() == config.Observe {
-		notice(cl.stderr, "the proxy is in observe mode: it shows, refuses and reclaims nothing, and reports what it would do")
-	}
+	return err
 }
 
 // podPrinter prints a whole list first, and after that only what has changed.

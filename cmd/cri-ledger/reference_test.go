@@ -8,9 +8,10 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -32,12 +33,15 @@ func referenceRows(t *testing.T) map[string][][]string {
 
 func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 	reference := referenceRows(t)
-	for _, command := range newApp().VisibleCommands() {
-		rows, found := reference[command.Name]
-		if !found {
-			t.Errorf("no section for %s", command.Name)
+	for _, command := range rootCommand().Commands() {
+		if command.Hidden {
+			continue
 		}
-		switch names := flagNames(command); {
+		rows, found := reference[command.Name()]
+		if !found {
+			t.Errorf("no section for %s", command.Name())
+		}
+		switch names := config.Names(command.Flags()); {
 		case slices.Contains(names, "listen"):
 			rows = append(rows, reference["Settings"]...)
 		case slices.Contains(names, "endpoint"):
@@ -47,15 +51,15 @@ func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 		for _, row := range rows {
 			documented[row[0]] = row[1]
 		}
-		for _, flag := range command.Flags {
-			names := "--" + strings.Join(flag.Names(), ", -")
-			actual[names] = ""
-			if text, ok := flag.(*cli.StringFlag); ok {
-				actual[names] = text.DefaultText
+		command.Flags().VisitAll(func(flag *pflag.Flag) {
+			names := strings.TrimSuffix("--"+flag.Name+", -"+flag.Shorthand, ", -")
+			actual[names] = flag.DefValue
+			if flag.DefValue == "false" || flag.DefValue == "[]" {
+				actual[names] = ""
 			}
-		}
+		})
 		if diff := cmp.Diff(actual, documented); diff != "" {
-			t.Errorf("flags and defaults of %s (-program +reference):\n%s", command.Name, diff)
+			t.Errorf("flags and defaults of %s (-program +reference):\n%s", command.Name(), diff)
 		}
 	}
 }

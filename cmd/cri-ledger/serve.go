@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -12,31 +12,25 @@ import (
 	"github.com/cri-ledger/cri-ledger/shim"
 )
 
-func serveCommand() *cli.Command {
-	return &cli.Command{
-		Name:  "serve",
-		Usage: "run the proxy",
-		Description: describe(`Each option is also a key of the config file, and a variable such as
+func serveCommand() *cobra.Command {
+	return withSettings(&cobra.Command{
+		Use:   "serve",
+		Short: "run the proxy",
+		Long: `Each flag is also a key of the config file, and a variable such as
 CRI_LEDGER_STATE_DIR. A flag wins over a variable, and a variable over the file.
 An ENDPOINT is unix://PATH or a bare path.`,
-			"cri-ledger serve --mode observe",
+		Example: examples("cri-ledger serve --mode observe",
 			"cri-ledger serve --kubeconfig /etc/kubernetes/kubelet.conf --metrics-address 127.0.0.1:9464"),
-		Flags:  settingFlags(),
-		Before: noOperands,
-		Action: serve,
-	}
+		Args: noArgs,
+	}, serve)
 }
 
-func serve(c *cli.Context) error {
-	cfg, err := loadConfig(c)
-	if err != nil {
-		return err
-	}
+func serve(cmd *cobra.Command, cfg config.Config) error {
 	runtime, err := cfg.FindRuntime(config.UsualSockets)
 	if err != nil {
 		return err
 	}
-	log := newLogger(c.App.ErrWriter, cfg.LogLevel)
+	log := newLogger(cmd.ErrOrStderr(), cfg.LogLevel)
 
 	listener, err := activatedListener()
 	if err != nil {
@@ -61,13 +55,13 @@ func serve(c *cli.Context) error {
 		KeepTerminatedPodVolumes: cfg.KeepTerminatedPodVolumes,
 		ReclaimGrace:             cfg.ReclaimGrace,
 		Retention:                cfg.Retention,
-		Version:                  c.App.Version,
+		Version:                  buildVersion(),
 		Log:                      log,
 	})
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(c.Context)
+	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()
 	go notifySystemd(ctx, cfg.Listen, log)
 	return server.Run(ctx)

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -33,13 +33,13 @@ func TestServeStopsAtOnceOnBadSettings(t *testing.T) {
 
 func TestSettingFlagsReachTheConfig(t *testing.T) {
 	sandbox(t)
-	app := newApp()
 	var cfg config.Config
-	app.Command("serve").Action = func(c *cli.Context) (err error) {
-		cfg, err = loadConfig(c)
-		return err
-	}
-	must(t, app.Run([]string{"cri-ledger", "serve", "--keep-terminated-pod-volumes", "--reclaim-grace", "2s"}))
+	cmd := withSettings(&cobra.Command{}, func(_ *cobra.Command, loaded config.Config) error {
+		cfg = loaded
+		return nil
+	})
+	cmd.SetArgs([]string{"--keep-terminated-pod-volumes", "--reclaim-grace", "2s"})
+	must(t, cmd.Execute())
 	if !cfg.KeepTerminatedPodVolumes || cfg.ReclaimGrace != 2*time.Second || cfg.Retention != 24*time.Hour {
 		t.Errorf("got %+v", cfg)
 	}

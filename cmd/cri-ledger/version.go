@@ -1,10 +1,9 @@
 package main
 
 import (
-	"fmt"
 	"runtime/debug"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 )
 
 // version is stamped with -ldflags "-X main.version=...".
@@ -20,15 +19,15 @@ func buildVersion() string {
 	return "(devel)"
 }
 
-func versionCommand() *cli.Command {
-	return &cli.Command{
-		Name:        "version",
-		Usage:       "print this program's version",
-		Description: describe("The running proxy may be older than this program: doctor shows its version.", "cri-ledger version"),
-		Before:      noOperands,
-		Action: func(c *cli.Context) error {
-			_, err := fmt.Fprintln(c.App.Writer, "cri-ledger version", c.App.Version)
-			return err
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "print this program's version",
+		Long:    "The running proxy may be older than this program: doctor shows its version.",
+		Example: examples("cri-ledger version"),
+		Args:    noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return writeLine(cmd.OutOrStdout(), "cri-ledger version %s", buildVersion())
 		},
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/urfave/cli/v2"
+	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -15,27 +15,19 @@ import (
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-// goal is the value of --for.
-type goal string
-
-const (
-	reclaimed goal = "reclaimed"
-	terminal  goal = "terminal"
-)
-
-func (g goal) reachedBy(p *adminpb.Pod) bool {
-	if g == reclaimed {
-		return p.GetReclaimed()
-	}
-	return p.GetPhase() == "Succeeded" || p.GetPhase() == "Failed" || p.GetGone() && !p.GetActive()
+// goals has the values of --for, and tells whether a pod has reached each.
+var goals = map[string]func(*adminpb.Pod) bool{
+	"reclaimed": (*adminpb.Pod).GetReclaimed,
+	"terminal": func(p *adminpb.Pod) bool {
+		return p.GetPhase() == "Succeeded" || p.GetPhase() == "Failed" || p.GetGone() && !p.GetActive()
+	},
 }
 
-func waitCommand() *cli.Command {
-	return &cli.Command{
-		Name:      "wait",
-		Usage:     "wait until pods are reclaimed or terminal",
-		ArgsUsage: "POD | --all",
-		Description: describe(`Exits with 0 once the state is reached. At the timeout it lists what is still
+func waitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "wait POD | --all",
+		Short: "wait until pods are reclaimed or terminal",
+		Long: `Exits with 0 once the state is reached. At the timeout it lists what is still
 held and why, and exits with 124. It waits through a restart of the proxy.
 A gone pod in which nothing runs counts as terminal.
 
@@ -43,89 +35,75 @@ A gone pod in which nothing runs counts as terminal.
 DaemonSet and static pods, which a drain leaves running, so after a drain add
 --inactive to leave out the pods that are still active.
 
-`+podHelp,
-			"cri-ledger wait batch/backup --for terminal --timeout 10m",
-			"cri-ledger wait --all --inactive"),
-		Flags: clientFlags(append([]cli.Flag{
-			&cli.StringFlag{Name: "for", Value: string(reclaimed), DefaultText: string(reclaimed), Usage: "wait for `STATE`: reclaimed or terminal"},
-			&cli.StringFlag{Name: "timeout", Value: "2m", DefaultText: "2m", Usage: "give up after `DURATION`; 0 checks once"},
-			&cli.BoolFlag{Name: "all", Usage: "wait for every pod that passes the filters", DisableDefaultText: true},
-		}, filterFlags()...)...),
-		Action: withClient(wait),
+` + podHelp,
+		Example: examples("cri-ledger wait batch/backup --for terminal --timeout 10m", "cri-ledger wait --all --inactive"),
 	}
+	var goal string
+	var timeout time.Duration
+	choiceFlag(cmd, &goal, "for", "wait for `STATE`", "reclaimed", "terminal")
+	config.Var(cmd.Flags(), &timeout, config.Duration, "timeout", "2m", "give up after `DURATION`; 0 checks once")
+	all, filter := cmd.Flags().Bool("all", false, "wait for every pod that passes the filters"), filterFlags(cmd)
+
+	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
+		if *all == (len(args) > 0) {
+			return errors.New("wait takes either one POD or --all")
+		}
+		if *all {
+			return wait(ctx, cl, goal, timeout, listInterval, func(ctx context.Context) ([]*adminpb.Pod, error) {
+				list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
+				return filter.apply(list), err
+			})
+		}
+		for _, name := range []string{"namespace", "name", "inactive"} {
+			if cmd.Flags().Changed(name) {
+				return fmt.Errorf("--%s needs --all; one pod may be named as NAMESPACE/NAME", name)
+			}
+		}
+		if err := onePod(cmd, args); err != nil {
+			return err
+		}
+		return wait(ctx, cl, goal, timeout, pollInterval, follow(cl, args[0]))
+	})
 }
 
-// look returns the pods that are waited for, as they are now.
-type look func(context.Context) ([]*adminpb.Pod, error)
+// poll returns the pods that are waited for, as they are now.
+type poll func(context.Context) ([]*adminpb.Pod, error)
 
-func wait(c *cli.Context, cl *client) error {
-	state, err := config.OneOf(c.String("for"), string(reclaimed), string(terminal))
-	if err != nil {
-		return fmt.Errorf("--for: %w", err)
-	}
-	timeout, err := config.Duration(c.String("timeout"))
-	if err != nil {
-		return fmt.Errorf("--timeout: %w", err)
-	}
-	look, interval, err := chooseLook(c, cl)
-	if err != nil {
-		return err
-	}
-
+func wait(ctx context.Context, cl *client, goal string, timeout, interval time.Duration, poll poll) error {
 	deadline := time.Now().Add(timeout)
 	var pending []*adminpb.Pod
 	for {
-		// The last look gets a moment, but a proxy that hangs does not stretch the timeout.
-		ctx, cancel := context.WithTimeout(c.Context, max(time.Until(deadline), 2*time.Second))
-		pods, err := look(ctx)
+		// The last poll gets a moment, but a proxy that hangs does not stretch the timeout.
+		pollCtx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), 2*time.Second))
+		pods, err := poll(pollCtx)
 		cancel()
 		if err == nil {
-			if pending = slices.DeleteFunc(pods, goal(state).reachedBy); len(pending) == 0 {
+			if pending = slices.DeleteFunc(pods, goals[goal]); len(pending) == 0 {
 				return nil
 			}
 		}
 		switch {
-		case c.Err() != nil:
+		case ctx.Err() != nil:
 			return errInterrupted
 		case err != nil && !errors.Is(err, errDown):
 			return err
 		case !time.Now().Before(deadline):
 			if err == nil {
-				noteObserving(c, cl)
-				err = fmt.Errorf("%s not %s", count(len(pending), "pod is", "pods are"), state)
+				cl.noteObserving(ctx)
+				err = fmt.Errorf("%s not %s", count(len(pending), "pod is", "pods are"), goal)
 			}
 			if len(pending) > 0 {
-				_ = (&podPrinter{w: c.App.Writer, format: "wide"}).print(pending) // the timeout is the error to report
+				_ = (&podPrinter{w: cl.stdout, format: "wide"}).print(pending) // the timeout is the error to report
 			}
 			return fmt.Errorf("%w after %s: %w", errTimeout, timeout, err)
 		}
 		cl.rideOut(err)
-		sleep(c.Context, min(interval, time.Until(deadline)))
+		sleep(ctx, min(interval, time.Until(deadline)))
 	}
-}
-
-func chooseLook(c *cli.Context, cl *client) (look, time.Duration, error) {
-	if c.Bool("all") == c.Args().Present() {
-		return nil, 0, errors.New("wait takes either one POD or --all")
-	}
-	if c.Bool("all") {
-		filter, err := newFilter(c)
-		return func(ctx context.Context) ([]*adminpb.Pod, error) {
-			list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
-			return filter.apply(list.GetPods()), err
-		}, listInterval, err
-	}
-	for _, flag := range filterFlags() {
-		if name := flag.Names()[0]; c.IsSet(name) {
-			return nil, 0, fmt.Errorf("--%s needs --all; one pod may be named as NAMESPACE/NAME", name)
-		}
-	}
-	pod, err := podOperand(c)
-	return follow(cl, pod), pollInterval, err
 }
 
 // follow resolves pod once and then keeps to its UID, as the name may pass to another pod.
-func follow(cl *client, pod string) look {
+func follow(cl *client, pod string) poll {
 	resolved := false
 	return func(ctx context.Context) ([]*adminpb.Pod, error) {
 		reply, err := cl.InspectPod(ctx, &adminpb.InspectPodRequest{Pod: pod})

@@ -26,7 +26,7 @@ func TestGuideOnAKubeadmNodeRestartsNothing(t *testing.T) {
 	same(t, "the proxy after installing", h.property("cri-ledger", "ActiveState"), "inactive")
 	h.Run("ls", "/usr/share/doc/cri-ledger/install.md", "/usr/share/doc/cri-ledger/LICENSE", "/usr/share/cri-ledger/alerts.yaml")
 	contains(t, h.Run("bash", "-c", `. /usr/share/bash-completion/completions/cri-ledger
-		COMP_WORDS=(cri-ledger doc) COMP_CWORD=1; _cri_ledger cri-ledger; echo $COMPREPLY`), "doctor")
+		complete -p cri-ledger; cri-ledger __complete doc`), "__start_cri-ledger", "doctor")
 	contains(t, h.follow("Check the node"), "not running", "goes straight to", "driver systemd", "set kubeconfig: /etc/kubernetes/kubelet.conf")
 	h.follow("Start in observe mode")
 	if out, err := h.try("cri-ledger doctor"); err == nil || !strings.Contains(out, "not protected") {

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,7 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/cri-ledger/cri-ledger/cri"
 )
 
 // DefaultFile is read when no other is named. It need not exist.
@@ -35,48 +39,53 @@ const (
 	Observe = "observe"
 )
 
-// Env returns the name of the environment variable for a key.
-func Env(key string) string {
-	return "CRI_LEDGER_" + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
+// Flags gives c the defaults, and returns a flag bound to each of its settings.
+// A flag's name is also its key in the file, and gives its variable.
+func (c *Config) Flags() *pflag.FlagSet {
+	f := &pflag.FlagSet{}
+	Var(f, &c.Listen, cri.SocketPath, "listen", "unix:///run/cri-ledger/cri-ledger.sock", "serve the CRI on `ENDPOINT`")
+	Var(f, &c.RuntimeEndpoint, optional(cri.SocketPath), "runtime-endpoint", "",
+		"forward to the runtime at `ENDPOINT`; if unset, to the one whose usual socket exists")
+	Var(f, &c.StateDir, Path, "state-dir", "/var/lib/cri-ledger", "keep the ledger in `DIR`")
+	Var(f, &c.KubeletRoot, Path, "kubelet-root", "/var/lib/kubelet", "the kubelet's root `DIR`")
+	Var(f, &c.Kubeconfig, optional(Path), "kubeconfig", "", "watch this node's pods on the API server, with the credentials in `FILE`")
+	Var(f, &c.NodeName, optional(nodeName), "node-name", "", "this node's `NAME` on the API server; if unset, the host name in lower case")
+	Var(f, &c.Mode, OneOf(Enforce, Observe), "mode", Enforce, "`MODE` is enforce, or observe to change nothing and report what would be done")
+	Var(f, &c.ReclaimGrace, Duration, "reclaim-grace", "30s", "give the kubelet `DURATION` to clean up after a pod before reclaiming it")
+	Var(f, &c.Retention, Duration, "retention", "24h", "keep the record of a gone pod for `DURATION`")
+	Var(f, &c.KeepTerminatedPodVolumes, boolean, "keep-terminated-pod-volumes", "false",
+		"do not tear down a terminal pod's volumes until it is gone").NoOptDefVal = "true"
+	Var(f, &c.MetricsAddress, optional(hostPort), "metrics-address", "", "serve /metrics, /healthz and /readyz on `HOST:PORT`")
+	Var(f, &c.LogLevel, logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
+	return f
 }
 
-// Load returns the settings. flags holds the flags that were given, by name;
-// the one named "config" picks the file. An empty variable counts as unset.
-func Load(flags map[string]string) (Config, error) {
-	cfg, err := Defaults()
-	if err != nil {
+// Defaults returns the settings of a node on which none is set.
+func Defaults() (cfg Config) {
+	cfg.Flags()
+	return cfg
+}
+
+// Load returns the settings. given is the parsed command line, in which the
+// flag "config" picks the file. An empty variable counts as unset.
+func Load(given *pflag.FlagSet) (cfg Config, err error) {
+	settings := cfg.Flags()
+	named, _ := given.GetString("config") // a command need not have the flag
+	named = cmp.Or(named, os.Getenv(env("config")))
+	if err := readFile(settings, cmp.Or(named, DefaultFile)); err != nil && (named != "" || !errors.Is(err, fs.ErrNotExist)) {
 		return Config{}, err
 	}
-
-	file := flags["config"]
-	if file == "" {
-		file = os.Getenv(Env("config"))
-	}
-	if file != "" {
-		err = cfg.readFile(file)
-	} else if err = cfg.readFile(DefaultFile); errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	if err != nil {
-		return Config{}, err
-	}
-
-	for _, s := range Settings {
-		from := "--" + s.Key
-		value, given := flags[s.Key]
-		if !given {
-			from = Env(s.Key)
-			value = os.Getenv(from)
-			given = value != ""
-		}
-		if !given {
+	for _, key := range Names(settings) {
+		from, text := env(key), os.Getenv(env(key))
+		if given.Changed(key) {
+			from, text = "--"+key, given.Lookup(key).Value.String()
+		} else if text == "" {
 			continue
 		}
-		if err := s.set(&cfg, value); err != nil {
+		if err := settings.Lookup(key).Value.Set(text); err != nil {
 			return Config{}, fmt.Errorf("%s: %w", from, err)
 		}
 	}
-
 	if cfg.NodeName == "" {
 		host, err := os.Hostname()
 		if err != nil {
@@ -87,13 +96,6 @@ func Load(flags map[string]string) (Config, error) {
 	return cfg, nil
 }
 
-// Defaults returns the settings of a node on which none is set.
-func Defaults() (Config, error) {
-	var cfg Config
-	for _, s := range Settings {
-		if err := s.set(&cfg, s.Default); err != nil {
-			return Config{}, fmt.Errorf("default of %s: %w", s.Key, err)
-		}
-	}
-	return cfg, nil
+func env(key string) string {
+	return "CRI_LEDGER_" + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
 }

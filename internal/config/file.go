@@ -10,12 +10,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 )
 
 const maxFileSize = 1 << 20
 
-func (c *Config) readFile(path string) error {
+func readFile(settings *pflag.FlagSet, path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return fmt.Errorf("read the config file: %w", err)
@@ -28,14 +29,14 @@ func (c *Config) readFile(path string) error {
 	if len(data) > maxFileSize {
 		return fmt.Errorf("%s: too large for a config file", path)
 	}
-	if err := c.parse(data); err != nil {
+	if err := parse(settings, data); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
 
 // parse reads every document, so that no setting is lost behind a "---".
-func (c *Config) parse(data []byte) error {
+func parse(settings *pflag.FlagSet, data []byte) error {
 	lines := map[string]int{}
 	// Text that is pasted from a web page has spaces that YAML does not take for such.
 	data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
@@ -60,7 +61,7 @@ func (c *Config) parse(data []byte) error {
 				return fmt.Errorf("line %d: %s is already set on line %d", key.Line, key.Value, first)
 			}
 			lines[key.Value] = key.Line
-			if err := c.setNode(key.Value, value); err != nil {
+			if err := set(settings, key.Value, value); err != nil {
 				return fmt.Errorf("line %d: %w", key.Line, err)
 			}
 		}
@@ -76,28 +77,24 @@ func syntaxError(err error) error {
 	return errors.New("not valid YAML: " + text)
 }
 
-func (c *Config) setNode(key string, value *yaml.Node) error {
-	i := slices.IndexFunc(Settings, func(s Setting) bool { return s.Key == key })
-	if i < 0 {
-		var keys []string
-		for _, s := range Settings {
-			keys = append(keys, s.Key)
-		}
-		return fmt.Errorf("unknown key %q; the nearest valid key is %q", key, Nearest(key, keys))
+func set(settings *pflag.FlagSet, key string, value *yaml.Node) error {
+	setting := settings.Lookup(key)
+	if setting == nil {
+		return fmt.Errorf("unknown key %q; the nearest valid key is %q", key, Nearest(key, Names(settings)))
 	}
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias
 	}
-	switch text := value.Value; {
+	switch kind, _ := pflag.UnquoteUsage(setting); {
 	case value.Kind != yaml.ScalarNode:
 		return fmt.Errorf("%s: want one value, not a list or a map", key)
 	case isNull(value):
 		return nil
-	case Settings[i].Kind == Path && text != "" && isRelative(text):
+	case (kind == "FILE" || kind == "DIR" || kind == "ENDPOINT") && value.Value != "" && isRelative(value.Value):
 		// The service and the operator's shell have different working directories.
-		return fmt.Errorf("%s: %q is not an absolute path", key, text)
+		return fmt.Errorf("%s: %q is not an absolute path", key, value.Value)
 	}
-	if err := Settings[i].set(c, value.Value); err != nil {
+	if err := setting.Value.Set(value.Value); err != nil {
 		return fmt.Errorf("%s: %w", key, err)
 	}
 	return nil

@@ -10,13 +10,8 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-func parse(t *testing.T, text string) (Config, error) {
-	t.Helper()
-	cfg, err := Defaults()
-	if err != nil {
-		t.Fatal(err)
-	}
-	err = cfg.parse([]byte(text))
+func parseText(text string) (cfg Config, err error) {
+	err = parse(cfg.Flags(), []byte(text))
 	return cfg, err
 }
 
@@ -40,7 +35,7 @@ func TestEveryKey(t *testing.T) {
 		Kubeconfig: "/a/kubelet.conf", NodeName: "007", Mode: Observe, Retention: 90 * time.Minute,
 		KeepTerminatedPodVolumes: true, MetricsAddress: ":9464", LogLevel: zapcore.DebugLevel,
 	}
-	if got, err := parse(t, everyKey); err != nil || got != want {
+	if got, err := parseText(everyKey); err != nil || got != want {
 		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)
 	}
 }
@@ -63,9 +58,9 @@ var goodFiles = map[string]string{
 
 func TestGoodFiles(t *testing.T) {
 	for text, mode := range goodFiles {
-		want, _ := Defaults()
+		want := Defaults()
 		want.Mode = mode
-		if got, err := parse(t, text); err != nil || got != want {
+		if got, err := parseText(text); err != nil || got != want {
 			t.Errorf("%q: got %+v, %v; want the defaults with mode %s", text, got, err, mode)
 		}
 	}
@@ -99,7 +94,7 @@ var badFiles = map[string]string{
 
 func TestBadFiles(t *testing.T) {
 	for text, want := range badFiles {
-		_, err := parse(t, text)
+		_, err := parseText(text)
 		wantError(t, err, want)
 	}
 }
@@ -109,12 +104,12 @@ func TestPackagedFileSetsNothingUntilUncommented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defaults, _ := Defaults()
-	if cfg, err := parse(t, string(text)); err != nil || cfg != defaults {
+	defaults := Defaults()
+	if cfg, err := parseText(string(text)); err != nil || cfg != defaults {
 		t.Errorf("as shipped: %+v, %v", cfg, err)
 	}
 	uncommented := regexp.MustCompile(`(?m)^#(\S)`).ReplaceAllString(string(text), "$1")
-	if cfg, err := parse(t, uncommented); err != nil || cfg == defaults {
+	if cfg, err := parseText(uncommented); err != nil || cfg == defaults {
 		t.Errorf("uncommented: %+v, %v", cfg, err)
 	}
 }
@@ -128,7 +123,7 @@ func FuzzParse(f *testing.F) {
 	}
 	located := regexp.MustCompile(`^(line \d+|not valid YAML): `)
 	f.Fuzz(func(t *testing.T, text string) {
-		cfg, err := parse(t, text)
+		cfg, err := parseText(text)
 		if err != nil {
 			if !located.MatchString(err.Error()) {
 				t.Errorf("the error has no line: %v", err)

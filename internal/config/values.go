@@ -1,0 +1,135 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"github.com/xrash/smetrics"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Var defines a flag whose text is parsed into target. name may end in a comma
+// and a shorthand, and usage has the name of the value in back quotes.
+func Var[T any](flags *pflag.FlagSet, target *T, parse func(string) (T, error), name, byDefault, usage string) *pflag.Flag {
+	name, shorthand, _ := strings.Cut(name, ",")
+	v := &value[T]{target: target, parse: parse}
+	_ = v.Set(byDefault) // a flag with no default keeps the zero value
+	return flags.VarPF(v, name, shorthand, usage)
+}
+
+type value[T any] struct {
+	target *T
+	parse  func(string) (T, error)
+	text   string
+}
+
+func (v *value[T]) Set(text string) (err error) {
+	v.text = text
+	*v.target, err = v.parse(text)
+	return err
+}
+
+func (v *value[T]) String() string { return v.text }
+
+func (v *value[T]) Type() string { return fmt.Sprintf("%T", *v.target) }
+
+// Names lists the names of flags.
+func Names(flags *pflag.FlagSet) (names []string) {
+	flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	return names
+}
+
+// OneOf returns a parser that takes one of choices, in any case.
+func OneOf(choices ...string) func(string) (string, error) {
+	return func(value string) (string, error) {
+		if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(value, choice) }); i >= 0 {
+			return choices[i], nil
+		}
+		return "", fmt.Errorf("%q is not one of %s", value, strings.Join(choices, ", "))
+	}
+}
+
+// Duration parses a duration that is not negative.
+func Duration(value string) (time.Duration, error) {
+	d, err := time.ParseDuration(value)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a duration: give a number and a unit (ms, s, m or h), such as 90s or 48h", value)
+	}
+	if d < 0 {
+		return 0, fmt.Errorf("%q is negative", value)
+	}
+	return d, nil
+}
+
+// Nearest returns the name that is most like word. names must not be empty.
+func Nearest(word string, names []string) string {
+	word = strings.ToLower(word)
+	// Edits are counted against length, or a short name would be near everything.
+	distance := func(name string) float64 {
+		return float64(smetrics.WagnerFischer(word, name, 1, 1, 2)) / float64(len(word)+len(name))
+	}
+	return slices.MinFunc(names, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
+}
+
+func optional(parse func(string) (string, error)) func(string) (string, error) {
+	return func(value string) (string, error) {
+		if value == "" {
+			return "", nil
+		}
+		return parse(value)
+	}
+}
+
+// Path makes a path absolute.
+func Path(path string) (string, error) {
+	if path == "" {
+		return "", errors.New("the path is empty")
+	}
+	return filepath.Abs(path)
+}
+
+// nodeName trims and lowers a name, as the kubelet does.
+func nodeName(value string) (string, error) {
+	name := strings.ToLower(strings.TrimSpace(value))
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return "", fmt.Errorf("%q is not a node's name, which has only letters, digits, dots and dashes", value)
+	}
+	return name, nil
+}
+
+func boolean(value string) (bool, error) {
+	switch strings.ToLower(value) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is not true or false", value)
+}
+
+func hostPort(value string) (string, error) {
+	_, port, err := net.SplitHostPort(value)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%q is not HOST:PORT, such as 127.0.0.1:9464", value)
+	}
+	return value, nil
+}
+
+func logLevel(value string) (zapcore.Level, error) {
+	if _, err := OneOf("debug", "info", "warn", "error")(value); err != nil {
+		return 0, err
+	}
+	return zapcore.ParseLevel(value)
+}
