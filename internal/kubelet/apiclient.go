@@ -5,148 +5,112 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
-	"net/http"
-	"os"
+	"reflect"
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
-	"k8s.io/klog/v2"
+)
+
+// The node makes clientBurst requests at once, and then clientQPS a second.
+const (
+	clientBurst = 20
+	clientQPS   = 2
 )
 
 // codecs knows only the kinds that are used. client-go's own scheme would cost
 // more memory than the rest of the program.
 var codecs = sync.OnceValue(func() runtime.NegotiatedSerializer {
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Pod{}, &corev1.PodList{}, &corev1.Node{}, &corev1.Event{})
+	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Pod{}, &corev1.PodList{}, &corev1.NodeList{}, &corev1.Event{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	return serializer.NewCodecFactory(scheme).WithoutConversion()
 })
 
-var silenceKlog = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
-
-// apiClient is one reading of a kubeconfig, with connections of its own.
+// apiClient is the client for one version of a kubeconfig and its certificates.
 type apiClient struct {
-	rest       *rest.RESTClient
-	transport  *http.Transport
-	config     *rest.Config
+	*rest.RESTClient
 	kubeconfig string
+	content    *clientcmdapi.Config
+	config     *rest.Config
 }
 
-// newAPIClient reads the kubeconfig and the files that it names. It has no
-// default to fall back on. A connection that is silent for probe is probed, and
-// given up if it stays so for as long again.
-func newAPIClient(kubeconfig string, probe time.Duration) (*apiClient, *outage) {
-	c := &apiClient{kubeconfig: kubeconfig}
-	file, err := clientcmd.LoadFromFile(kubeconfig)
+// loadClient reads the kubeconfig and the files that it names. If none has
+// changed it returns last, and so keeps its connection. It has no default
+// kubeconfig to fall back on.
+func loadClient(kubeconfig string, last *apiClient) (*apiClient, *outage) {
+	content, err := clientcmd.LoadFromFile(kubeconfig)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, &outage{cause: fmt.Sprintf("kubeconfig %s does not exist yet", kubeconfig)}
+		return nil, outagef(nil, "kubeconfig %s does not exist yet", kubeconfig)
 	}
-	if unreadable := new(fs.PathError); errors.As(err, &unreadable) {
-		return nil, &outage{cause: fmt.Sprintf("kubeconfig %s cannot be read: %v", kubeconfig, unreadable.Err)}
-	}
-	if err == nil {
-		err = clientcmd.ResolveLocalPaths(file)
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, outagef(nil, "kubeconfig %s cannot be read: %v", kubeconfig, unreadable.Err)
 	}
 	if err == nil {
-		c.config, err = clientcmd.NewDefaultClientConfig(*file, &clientcmd.ConfigOverrides{}).ClientConfig()
+		// Left to read the files itself, client-go would take minutes to notice that one was put right.
+		err = errors.Join(clientcmd.ResolveLocalPaths(content), clientcmdapi.MinifyConfig(content), clientcmdapi.FlattenConfig(content))
 	}
+	if err == nil && last != nil && reflect.DeepEqual(content, last.content) {
+		return last, nil
+	}
+	c := &apiClient{kubeconfig: kubeconfig, content: content}
 	if err == nil {
-		err = c.build(probe)
+		err = c.build()
 	}
 	if err != nil {
-		return nil, &outage{cause: fmt.Sprintf("kubeconfig %s is malformed, or a file that it names is unusable", kubeconfig), detail: err}
+		return nil, outagef(err, "kubeconfig %s is malformed, or a file that it names is unusable", kubeconfig)
 	}
 	return c, nil
 }
 
-func (c *apiClient) build(probe time.Duration) error {
+func (c *apiClient) build() (err error) {
+	if c.config, err = clientcmd.NewDefaultClientConfig(*c.content.DeepCopy(), &clientcmd.ConfigOverrides{}).ClientConfig(); err != nil {
+		return err
+	}
 	c.config.APIPath = "/api"
 	c.config.GroupVersion = &corev1.SchemeGroupVersion
 	c.config.NegotiatedSerializer = codecs()
 	c.config.ContentType = runtime.ContentTypeProtobuf
-	c.config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	c.config.UserAgent = "cri-ledger"
-	c.config.WarningHandler = rest.NoWarnings{}
-	c.config.QPS = -1 // each caller has a limit of its own
-
-	tlsConfig, err := rest.TLSConfigFor(c.config)
-	if err != nil {
-		return err
-	}
-	dialer := &net.Dialer{
-		Timeout:         5 * time.Second,
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: probe, Interval: probe / 2, Count: 2},
-	}
-	c.transport = &http.Transport{
-		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           dialer.DialContext,
-		TLSClientConfig:       tlsConfig,
-		TLSHandshakeTimeout:   10 * time.Second,
-		ResponseHeaderTimeout: requestTimeout,
-		IdleConnTimeout:       requestTimeout,
-		DisableCompression:    true,
-		ForceAttemptHTTP2:     true,
-		HTTP2:                 &http.HTTP2Config{SendPingTimeout: probe, PingTimeout: probe},
-	}
-	if c.config.Proxy != nil {
-		c.transport.Proxy = c.config.Proxy
-	}
-	authenticated, err := rest.HTTPWrappersForConfig(c.config, c.transport)
-	if err != nil {
-		return err
-	}
-	c.rest, err = rest.RESTClientForConfigAndClient(c.config, &http.Client{Transport: authenticated})
+	c.config.UserAgent = component
+	c.config.DisableCompression = true
+	c.config.QPS, c.config.Burst = clientQPS, clientBurst
+	c.RESTClient, err = rest.RESTClientFor(c.config)
 	return err
 }
 
-func (c *apiClient) close() { c.transport.CloseIdleConnections() }
-
-// get starts a read that is tried once: a source retries from the beginning.
-func (c *apiClient) get(resource string) *rest.Request {
-	return c.rest.Get().Resource(resource).MaxRetries(0)
+// list starts a read of the objects whose field has that value, which is the
+// only form that the Node authorizer allows. As it names no resource version,
+// it is a consistent read. It is tried once, so that a failure shows at once.
+func (c *apiClient) list(resource, field, value string) *rest.Request {
+	return c.Get().Resource(resource).Param("fieldSelector", fields.OneTermEqualSelector(field, value).String()).MaxRetries(0)
 }
 
 // diagnose names the cause of a failed attempt to do what.
 func (c *apiClient) diagnose(what string, err error) *outage {
-	out := &outage{detail: err}
-	var untrusted *tls.CertificateVerificationError
-	var answer apierrors.APIStatus
-	switch expiry := c.certificateExpiry(); {
-	case !expiry.IsZero() && expiry.Before(time.Now()):
-		out.cause = fmt.Sprintf("the client certificate of kubeconfig %s expired at %s", c.kubeconfig, expiry.UTC().Format(time.RFC3339))
+	switch chain, _ := cert.ParseCertsPEM(c.config.CertData); {
+	case len(chain) > 0 && chain[0].NotAfter.Before(time.Now()):
+		return outagef(err, "the client certificate of kubeconfig %s expired at %s", c.kubeconfig, chain[0].NotAfter.UTC().Format(time.RFC3339))
 	case apierrors.IsUnauthorized(err):
-		out.cause = fmt.Sprintf("the API server rejects the credentials of kubeconfig %s as expired or unknown", c.kubeconfig)
+		return outagef(err, "the API server rejects the credentials of kubeconfig %s as expired or unknown", c.kubeconfig)
 	case apierrors.IsForbidden(err):
-		out.cause = fmt.Sprintf("the user of kubeconfig %s is forbidden to %s", c.kubeconfig, what)
-	case errors.As(err, &untrusted):
-		out.cause = fmt.Sprintf("kubeconfig %s does not trust the certificate of the API server at %s", c.kubeconfig, c.config.Host)
-	case errors.As(err, &answer):
-		out.cause = fmt.Sprintf("the API server at %s answers with an error", c.config.Host)
-	default:
-		out.cause = fmt.Sprintf("the API server at %s cannot be reached", c.config.Host)
+		return outagef(err, "the user of kubeconfig %s is forbidden to %s", c.kubeconfig, what)
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return outagef(err, "kubeconfig %s does not trust the certificate of the API server at %s", c.kubeconfig, c.config.Host)
+	case errors.As(err, new(apierrors.APIStatus)):
+		return outagef(err, "the API server at %s answers with an error", c.config.Host)
 	}
-	return out
+	return outagef(err, "the API server at %s cannot be reached", c.config.Host)
 }
 
-// certificateExpiry is zero if there is no client certificate to be read.
-func (c *apiClient) certificateExpiry() time.Time {
-	pem := c.config.CertData
-	if len(pem) == 0 && c.config.CertFile != "" {
-		pem, _ = os.ReadFile(c.config.CertFile)
-	}
-	chain, err := cert.ParseCertsPEM(pem)
-	if err != nil {
-		return time.Time{}
-	}
-	return chain[0].NotAfter
+func outagef(detail error, format string, args ...any) *outage {
+	return &outage{cause: fmt.Sprintf(format, args...), detail: detail}
 }

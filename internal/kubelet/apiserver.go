@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,44 +10,50 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/fields"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
 
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-const (
-	// pageSize bounds how many whole pods are in memory at once.
-	pageSize = 32
-	// refreshGap is the least time between two reads that Refresh starts.
-	refreshGap = 2 * time.Second
+// refreshGap is the least time between two lists that Refresh starts.
+const refreshGap = 2 * time.Second
+
+var (
+	errRefresh = errors.New("a consistent read was asked for")
+	// A watch breaks whenever an API server restarts. If more than that is
+	// wrong, the next request will name it.
+	errWatchBroke = &outage{cause: "the watch on the API server broke", routine: true}
+
+	silenceKlog = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
 )
 
 // APIServer is the pod source that lists and watches one node's pods in the API
 // server. Its roster's ID is the UID of the Node object, without which it is
 // not synced.
-//
-// It works in rounds. Each reads the kubeconfig, connects anew, which takes up
-// a rotated certificate, reads the Node and watches. A round begins with a list
-// unless the watch before it ran its full time.
 type APIServer struct {
 	source
 	kubeconfig, node string
-	watchFor         time.Duration // the length of a round
-	probe            time.Duration // see newAPIClient
+	client           atomic.Pointer[apiClient] // nil until a kubeconfig has been read
+	watchTimeout     time.Duration
 
-	refresh        chan struct{}
-	refreshLimit   *rate.Limiter
-	refreshPlanned atomic.Bool
+	refresh      chan struct{}
+	refreshLimit *rate.Limiter
 
-	events  *eventQueue
-	posters sync.WaitGroup
+	recorder   record.EventRecorder
+	stopEvents context.CancelFunc
 }
 
 // NewAPIServer returns the source for the node nodeName. The kubeconfig need
@@ -56,178 +63,211 @@ type APIServer struct {
 // and with "" after each sync or loss of sync, from the goroutine of Run.
 func NewAPIServer(kubeconfig, nodeName string, log *zap.Logger, changed func(uid string)) *APIServer {
 	silenceKlog()
-	return &APIServer{
-		source:       source{name: "API server", log: log, changed: changed},
+	a := &APIServer{
+		source:       source{name: "API server", log: log, changed: changed, backoff: backoffUpTo(5 * time.Second)},
 		kubeconfig:   kubeconfig,
 		node:         nodeName,
-		watchFor:     5 * time.Minute,
-		probe:        10 * time.Second,
+		watchTimeout: wait.Jitter(5*time.Minute, 1),
 		refresh:      make(chan struct{}, 1),
 		refreshLimit: rate.NewLimiter(rate.Every(refreshGap), 1),
-		events:       newEventQueue(nodeName, log),
 	}
+	a.startEvents()
+	return a
 }
 
 // Run keeps the roster and posts Events until ctx ends. Call it once.
 func (a *APIServer) Run(ctx context.Context) {
-	defer a.posters.Wait()
-	a.run(ctx, func(ctx context.Context) *outage {
-		var pods nodePods
-		for {
-			if out := a.round(ctx, &pods); out != nil {
-				return out
-			}
-		}
-	})
+	defer a.stopEvents()
+	a.run(ctx, a.listAndWatch)
 }
 
 // Refresh asks for a consistent read that begins after this call. It never
 // blocks, and calls that come close together share one read. The roster stays
 // meanwhile.
 func (a *APIServer) Refresh() {
-	if a.refreshPlanned.Swap(true) {
-		return
-	}
-	time.AfterFunc(a.refreshLimit.Reserve().Delay(), func() {
-		a.refreshPlanned.Store(false)
-		select {
-		case a.refresh <- struct{}{}:
-		default:
-		}
-	})
-}
-
-// round returns nil if the roster is still good for the next one.
-func (a *APIServer) round(ctx context.Context, pods *nodePods) *outage {
-	client, out := newAPIClient(a.kubeconfig, a.probe)
-	if out != nil {
-		return out
-	}
-	defer client.close()
-	node, out := a.readNode(ctx, client)
-	if out != nil {
-		return out
-	}
-	fresh := pods.version == "" || pods.node != node
-	if fresh {
-		*pods = nodePods{node: node, listings: map[types.UID]*state.Listing{}}
-		if err := a.list(ctx, client, pods); err != nil {
-			return client.diagnose("list the pods of node "+a.node, err)
-		}
-	}
-
-	began := time.Now()
-	watchCtx, cancel := context.WithTimeout(ctx, a.watchFor+requestTimeout)
-	defer cancel()
-	watcher, err := a.ownPods(client).Param("watch", "true").Param("allowWatchBookmarks", "true").
-		Param("resourceVersion", pods.version).Param("timeoutSeconds", strconv.Itoa(int(a.watchFor.Seconds()))).
-		Watch(watchCtx)
-	if err != nil {
-		return client.diagnose("watch the pods of node "+a.node, err)
-	}
-	defer watcher.Stop()
-	// A list that cannot be kept up to date is not published.
-	if fresh {
-		a.synced(pods.roster())
-	}
-	a.posters.Go(func() { a.events.post(ctx, client, watchCtx.Done()) })
-
-	for {
-		select {
-		case <-a.refresh:
-			pods.version = ""
-			return nil
-		case event, open := <-watcher.ResultChan():
-			if !open && watchCtx.Err() == nil && time.Since(began) >= a.watchFor*9/10 {
-				return nil
-			}
-			pod, isPod := event.Object.(*corev1.Pod)
-			if !isPod {
-				return brokenWatch(event)
-			}
-			if pods.apply(event.Type, pod) {
-				a.publish(pods.roster())
-			}
-		}
-	}
-}
-
-// brokenWatch gets no warning. A watch breaks whenever an API server restarts,
-// and if more than that is wrong the next round will name it.
-func brokenWatch(last watch.Event) *outage {
-	out := &outage{cause: "the watch on the API server broke", routine: true}
-	if last.Type == watch.Error {
-		out.detail = apierrors.FromObject(last.Object)
-	}
-	return out
-}
-
-func (a *APIServer) readNode(ctx context.Context, client *apiClient) (types.UID, *outage) {
-	if a.node == "" || len(rest.IsValidPathSegmentName(a.node)) > 0 {
-		return "", &outage{cause: fmt.Sprintf("%q is not a node name", a.node)}
-	}
-	var node corev1.Node
-	err := client.get("nodes").Name(a.node).Timeout(requestTimeout).Do(ctx).Into(&node)
-	switch {
-	case apierrors.IsNotFound(err), err == nil && node.UID == "":
-		return "", &outage{cause: fmt.Sprintf("the API server has no node named %q", a.node), detail: err}
-	case err != nil:
-		return "", client.diagnose(fmt.Sprintf("read node %q (a kubelet may read only its own)", a.node), err)
-	}
-	return node.UID, nil
-}
-
-// list names no resource version, which makes it a consistent read. A cached
-// one could lack a new pod, and that would pass for its deletion.
-func (a *APIServer) list(ctx context.Context, client *apiClient, pods *nodePods) error {
-	for next := ""; ; {
-		request := a.ownPods(client).Param("limit", strconv.Itoa(pageSize)).Timeout(requestTimeout)
-		if next != "" {
-			request.Param("continue", next)
-		}
-		var page corev1.PodList
-		if err := request.Do(ctx).Into(&page); err != nil {
-			return err
-		}
-		// An answer that is not a list of pods can decode as an empty one.
-		if page.ResourceVersion == "" {
-			return apierrors.NewInternalError(errors.New("the list of pods has no resource version"))
-		}
-		for i := range page.Items {
-			pods.apply(watch.Added, &page.Items[i])
-		}
-		if next = page.Continue; next == "" {
-			pods.version = page.ResourceVersion
-			return nil
-		}
-	}
-}
-
-// ownPods has just the selector that the Node authorizer demands.
-func (a *APIServer) ownPods(client *apiClient) *rest.Request {
-	return client.get("pods").Param("fieldSelector", fields.OneTermEqualSelector("spec.nodeName", a.node).String())
-}
-
-// nodePods is the API server's pods of one node, as of one resource version.
-type nodePods struct {
-	node     types.UID
-	version  string
-	listings map[types.UID]*state.Listing // by the object's UID, which for a mirror is not the listing's
-}
-
-// apply reports whether the event changed a listing.
-func (p *nodePods) apply(kind watch.EventType, pod *corev1.Pod) bool {
-	p.version = pod.ResourceVersion
-	old := p.listings[pod.UID]
-	switch kind {
-	case watch.Added, watch.Modified:
-		p.listings[pod.UID] = apiListing(pod)
-	case watch.Deleted:
-		delete(p.listings, pod.UID)
+	select {
+	case a.refresh <- struct{}{}:
 	default:
 	}
-	return !sameListing(old, p.listings[pod.UID])
 }
+
+// listAndWatch runs a reflector from one list until another is needed. It
+// returns nil if Refresh asked for that, as the roster is then still good.
+func (a *APIServer) listAndWatch(ctx context.Context) *outage {
+	select {
+	case <-a.refresh: // the list below answers it
+	default:
+	}
+	pods := &nodePods{api: a}
+	var out *outage
+	if pods.nodeUID, _, out = a.readNode(ctx); out != nil {
+		return out
+	}
+	ctx, pods.stop = context.WithCancelCause(ctx)
+	defer pods.refresher.Wait()
+	defer pods.stop(nil)
+
+	pods.ListWatch = cache.ListWatch{ListWithContextFunc: pods.list, WatchFuncWithContext: pods.watch}
+	reflector := cache.NewReflectorWithOptions(pods, &corev1.Pod{}, pods, cache.ReflectorOptions{Name: "pods", Backoff: &a.backoff})
+	// A lost connection reaches the reflector as an internal error, after which it would otherwise list.
+	reflector.MaxInternalErrorRetryDuration = time.Second
+	err := reflector.ListAndWatchWithContext(ctx)
+	if err = cmp.Or(context.Cause(ctx), err); errors.Is(err, errRefresh) {
+		return nil
+	}
+	out, _ = errors.AsType[*outage](err)
+	return cmp.Or(out, errWatchBroke)
+}
+
+// readNode takes up a changed kubeconfig or a rotated certificate. It returns
+// the Node's UID and, as it lists, the cluster's latest resource version.
+func (a *APIServer) readNode(ctx context.Context) (uid types.UID, latest string, out *outage) {
+	client, out := loadClient(a.kubeconfig, a.client.Load())
+	if out != nil {
+		return "", "", out
+	}
+	a.client.Store(client)
+	var nodes corev1.NodeList
+	if err := client.list("nodes", "metadata.name", a.node).Timeout(requestTimeout).Do(ctx).Into(&nodes); err != nil {
+		return "", "", client.diagnose(fmt.Sprintf("read node %q (a kubelet may read only its own)", a.node), err)
+	}
+	if len(nodes.Items) != 1 || nodes.Items[0].UID == "" {
+		return "", "", outagef(nil, "the API server has no node named %q", a.node)
+	}
+	return nodes.Items[0].UID, nodes.ResourceVersion, nil
+}
+
+// nodePods is both ends of one reflector: its ListerWatcher and its store.
+type nodePods struct {
+	cache.ListWatch
+	api      *APIServer
+	nodeUID  types.UID
+	listings map[types.UID]*state.Listing // by the object's UID, which for a mirror is not the listing's
+
+	stop      context.CancelCauseFunc // ends the reflector
+	resuming  bool                    // the next watch is not the first since the list
+	refresher sync.WaitGroup
+}
+
+// IsWatchListSemanticsUnSupported makes the reflector begin with list, and not with a streaming list.
+func (*nodePods) IsWatchListSemanticsUnSupported() bool { return true }
+
+// list ignores the reflector's options. They ask for a cached list, which could
+// lack a new pod and so pass for its deletion, and for pages, of which only the
+// first would use the index on spec.nodeName.
+func (p *nodePods) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	client, list := p.api.client.Load(), new(corev1.PodList)
+	err := client.list("pods", "spec.nodeName", p.api.node).Timeout(requestTimeout).Do(ctx).Into(list)
+	// An answer that is not a list of pods can decode as an empty one.
+	if err == nil && list.ResourceVersion == "" {
+		err = apierrors.NewInternalError(errors.New("the list of pods has no resource version"))
+	}
+	if err != nil {
+		return nil, client.diagnose("list the pods of node "+p.api.node, err)
+	}
+	return list, nil
+}
+
+// watch lets the reflector try again from the same resource version only after
+// a 429. An API server that was down may have had its etcd restored meanwhile,
+// so any other failure ends the reflector, and a list follows.
+func (p *nodePods) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	watcher, out := p.openWatch(ctx, options.ResourceVersion)
+	switch {
+	case out == nil:
+		// A list that cannot be kept up to date is not published.
+		p.api.synced(p.roster())
+		return watcher, nil
+	case apierrors.IsTooManyRequests(out):
+		p.api.fail(out)
+		sleep(ctx, out.retryAfter())
+	default:
+		p.stop(out)
+	}
+	return nil, out
+}
+
+func (p *nodePods) openWatch(ctx context.Context, from string) (watch.Interface, *outage) {
+	a := p.api
+	if p.resuming {
+		uid, latest, out := a.readNode(ctx)
+		if out != nil {
+			return nil, out
+		}
+		// After a restore of etcd, a watch from a version that is yet to come would stay silent.
+		if order, err := resourceversion.CompareResourceVersion(latest, from); err != nil || order < 0 || uid != p.nodeUID {
+			return nil, &outage{cause: "the Node was replaced, or etcd was restored from a backup", routine: true}
+		}
+	}
+	p.resuming = true
+
+	// The timer gives up a watch that does not begin, or does not end when it should.
+	watchCtx, cancel := context.WithCancel(ctx)
+	timer, began, client := time.AfterFunc(requestTimeout, cancel), time.Now(), a.client.Load()
+	watcher, err := client.list("pods", "spec.nodeName", a.node).Param("watch", "true").Param("allowWatchBookmarks", "true").
+		Param("resourceVersion", from).Param("timeoutSeconds", strconv.Itoa(int(a.watchTimeout.Seconds()))).Watch(watchCtx)
+	if err != nil {
+		return nil, client.diagnose("watch the pods of node "+a.node, err)
+	}
+	timer.Reset(a.watchTimeout + requestTimeout)
+
+	// Refresh interrupts only an open watch, so it can neither starve a slow list nor cut a backoff short.
+	p.refresher.Go(func() {
+		select {
+		case <-watchCtx.Done():
+		case <-a.refresh:
+			if a.refreshLimit.Wait(ctx) == nil {
+				p.stop(errRefresh)
+			}
+		}
+	})
+	return stopHook{watcher, func() {
+		ranFullTime := timer.Stop() && time.Since(began) >= a.watchTimeout*9/10
+		cancel()
+		if !ranFullTime && ctx.Err() == nil {
+			a.fail(errWatchBroke)
+		}
+	}}, nil
+}
+
+// stopHook tells of the end of a watch, which a reflector keeps to itself.
+type stopHook struct {
+	watch.Interface
+	stopped func()
+}
+
+func (w stopHook) Stop() {
+	w.Interface.Stop()
+	w.stopped()
+}
+
+func (p *nodePods) Replace(objects []any, _ string) error {
+	p.listings = make(map[types.UID]*state.Listing, len(objects))
+	for _, object := range objects {
+		pod := object.(*corev1.Pod)
+		p.listings[pod.UID] = apiListing(pod)
+	}
+	return nil
+}
+
+func (p *nodePods) Add(object any) error { return p.Update(object) }
+
+func (p *nodePods) Update(object any) error {
+	pod := object.(*corev1.Pod)
+	if listing := apiListing(pod); !sameListing(p.listings[pod.UID], listing) {
+		p.listings[pod.UID] = listing
+		p.api.publish(p.roster())
+	}
+	return nil
+}
+
+func (p *nodePods) Delete(object any) error {
+	delete(p.listings, object.(*corev1.Pod).UID)
+	p.api.publish(p.roster())
+	return nil
+}
+
+func (*nodePods) Resync() error { return nil }
 
 // roster settles claims to one UID: a mirror never displaces a pod of the API
 // server's own, and mirrors that disagree say nothing.
@@ -246,5 +286,5 @@ func (p *nodePods) roster() *Roster {
 			delete(pods, uid)
 		}
 	}
-	return &Roster{ID: string(p.node), Pods: pods}
+	return &Roster{ID: string(p.nodeUID), Pods: pods}
 }

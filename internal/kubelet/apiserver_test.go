@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -41,20 +41,55 @@ func TestTheWatchReportsOnlyChangesThatMatter(t *testing.T) {
 	w.expectLog("info synced")
 }
 
-func TestOnlyAWholeListIsARoster(t *testing.T) {
+func TestOneListHasEveryPod(t *testing.T) {
 	t.Parallel()
 	var pods []*corev1.Pod
-	for i := range 110 {
+	for i := range 600 { // more than a reflector's page
 		pods = append(pods, newPod(strconv.Itoa(i), corev1.PodRunning))
 	}
 	c := newCluster(t, pods...)
-	c.set(func() { c.refuse["continue"] = http.StatusGone })
 	api, w := c.follow()
-	w.expectDown(2, "answers with an error")
-	c.putRight()
 	eventually(t, "it is synced", func() bool { return len(w.calls.all()) > 0 })
 	if roster, err := api.Roster(); err != nil || len(roster.Pods) != len(pods) {
 		t.Errorf("Roster = %v, %v", roster, err)
+	}
+	if diff := cmp.Diff([]string{"kubelet node", "kubelet list", "kubelet watch10"}, c.requests.all()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAnOverloadedServerGetsOneConnectionAndLongerPauses(t *testing.T) {
+	t.Parallel()
+	for _, verb := range []string{"node", "list", "watch"} {
+		for retryAfter, pauses := range map[string][]time.Duration{
+			"":  {100 * time.Millisecond, 200 * time.Millisecond, 400 * time.Millisecond, 800 * time.Millisecond},
+			"2": {2 * time.Second},
+		} {
+			t.Run(verb+" Retry-After="+retryAfter, func(t *testing.T) {
+				t.Parallel()
+				c := newCluster(t, newPod("a", corev1.PodRunning))
+				c.set(func() { c.refuse[verb], c.retryAfter = http.StatusTooManyRequests, retryAfter })
+				api, w := c.follow()
+				eventually(t, "it has tried again", func() bool {
+					if verb != "watch" {
+						api.Refresh()
+					}
+					return len(c.refusals.all()) > len(pauses)
+				})
+				for i, least := range pauses {
+					if at := c.refusals.all(); at[i+1].Sub(at[i]) < least {
+						t.Errorf("pause %d was %v, want at least %v", i, at[i+1].Sub(at[i]), least)
+					}
+				}
+				w.expectDown(1, "answers with an error")
+				c.set(func() { clear(c.refuse) })
+				w.expect("changed() [a]")
+				w.expectLog("warn answers with an error", "info synced")
+				if dialed, lists := c.dialed.Load(), c.count("kubelet list"); dialed != 1 || verb == "watch" && lists != 1 {
+					t.Errorf("%d connections and %d lists", dialed, lists)
+				}
+			})
+		}
 	}
 }
 
@@ -71,8 +106,9 @@ func TestEachCauseGetsOneWarning(t *testing.T) {
 		"kubeconfig expired at":            func(c *cluster) { c.write("client.pem", certificate(c.t, "kubelet", -time.Hour)) },
 		"does not trust the certificate":   func(c *cluster) { c.write("ca.pem", certificate(c.t, "stranger", time.Hour)) },
 		"rejects the credentials":          refuse("node", http.StatusUnauthorized),
-		`has no node named "n1"`:           refuse("node", http.StatusNotFound),
+		`has no node named "n1"`:           func(c *cluster) { c.set(func() { c.nodeUID = "" }) },
 		`is forbidden to read node "n1"`:   refuse("node", http.StatusForbidden),
+		"answers with an error":            func(c *cluster) { c.set(func() { c.version = "" }) },
 		"forbidden to list the pods":       refuse("list", http.StatusForbidden),
 		"forbidden to watch the pods":      refuse("watch", http.StatusForbidden),
 	} {
@@ -83,6 +119,7 @@ func TestEachCauseGetsOneWarning(t *testing.T) {
 			_, w := c.follow()
 			w.expectDown(3, cause)
 			w.expectLog("warn " + cause)
+			c.set(func() { c.version = "10" })
 			c.putRight()
 			w.expect("changed() [a]")
 			w.expectLog("warn "+cause, "info synced")
@@ -95,21 +132,22 @@ func TestANewCauseGetsANewWarning(t *testing.T) {
 	c := newCluster(t)
 	_, w := c.follow()
 	w.expect("changed() []")
-	c.set(func() { c.refuse["node"] = http.StatusNotFound })
+	c.set(func() { c.nodeUID = "" })
 	c.watch <- watch.Event{}
 	w.expectDown(1, "no node named")
 	must(t, c.server.Listener.Close())
+	c.server.CloseClientConnections()
 	w.expectDown(2, "cannot be reached")
 	w.expect("changed() down")
 	w.expectLog("info synced", "warn no node named", "warn cannot be reached")
 }
 
-func TestABrokenWatchLosesTheSyncAndListsAgain(t *testing.T) {
+func TestABrokenWatchResumesFromItsVersion(t *testing.T) {
 	t.Parallel()
 	for name, cut := range map[string]func(*cluster){
 		"closed": func(c *cluster) { c.watch <- watch.Event{} },
-		"too old": func(c *cluster) {
-			c.watch <- watch.Event{Type: watch.Error, Object: &metav1.Status{Code: http.StatusGone}}
+		"shed": func(c *cluster) {
+			c.watch <- watch.Event{Type: watch.Error, Object: &metav1.Status{Code: http.StatusTooManyRequests}}
 		},
 		"reset":  func(c *cluster) { c.server.CloseClientConnections() },
 		"silent": func(c *cluster) { c.deadUpTo.Store(c.dialed.Load()) },
@@ -117,32 +155,75 @@ func TestABrokenWatchLosesTheSyncAndListsAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t, newPod("a", corev1.PodRunning))
-			_, w := c.follow(func(a *APIServer) { a.probe = time.Second })
+			_, w := c.follow()
 			w.expect("changed() [a]")
-			c.has(newPod("b", corev1.PodRunning))
+			c.add("b", "11")
+			w.expect("changed(b) [a b]")
 			cut(c)
-			w.expect("changed() down", "changed() [b]")
+			w.expect("changed() down", "changed() [a b]")
+			if c.count("kubelet list") != 1 || c.count("kubelet watch11") != 1 {
+				t.Errorf("got the requests %q", c.requests.all())
+			}
 			w.expectLog("info synced")
 		})
 	}
 }
 
-func TestANewRoundResumesWithTheRotatedCertificate(t *testing.T) {
+// Each time, the API server has the pod "restored", of which no watch tells.
+func TestAWatchThatCannotBeTrustedGivesWayToAList(t *testing.T) {
+	t.Parallel()
+	refuse := func(status *metav1.Status) func(*cluster, *witness) {
+		return func(c *cluster, _ *witness) { c.watch <- watch.Event{Type: watch.Error, Object: status} }
+	}
+	for name, cut := range map[string]func(*cluster, *witness){
+		"too old": refuse(&metav1.Status{Code: http.StatusGone}),
+		"too large": refuse(&metav1.Status{Code: http.StatusGatewayTimeout, Reason: metav1.StatusReasonTimeout, Details: &metav1.StatusDetails{
+			Causes: []metav1.StatusCause{{Type: metav1.CauseTypeResourceVersionTooLarge}},
+		}}),
+		"etcd went back": func(c *cluster, _ *witness) {
+			c.set(func() { c.version = "99" })
+			c.watch <- watch.Event{}
+		},
+		"etcd went back and caught up in an outage": func(c *cluster, w *witness) {
+			c.set(func() { c.version, c.refuse["node"] = "200", http.StatusServiceUnavailable })
+			c.watch <- watch.Event{}
+			w.expectDown(1, "answers with an error")
+			c.putRight()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t)
+			_, w := c.follow()
+			w.expect("changed() []")
+			c.add("a", "100")
+			w.expect("changed(a) [a]")
+			c.has(newPod("restored", corev1.PodRunning))
+			cut(c, w)
+			w.expect("changed() down", "changed() [restored]")
+		})
+	}
+}
+
+func TestTheNextWatchResumesWithTheRotatedCertificate(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, newPod("a", corev1.PodRunning))
-	api, w := c.follow(func(a *APIServer) { a.watchFor = time.Second })
+	api, w := c.follow(func(a *APIServer) { a.watchTimeout = 2 * time.Second })
 	w.expect("changed() [a]")
-	c.watch <- watch.Event{Type: watch.Bookmark, Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: "11"}}}
+	c.advance("11")
 	c.write("client.pem", certificate(t, "rotated", time.Hour))
 	eventually(t, "the watch resumes", func() bool { return c.count("rotated watch11") > 0 })
-	if lists := c.count("kubelet list") + c.count("rotated list"); lists != 1 {
-		t.Errorf("%d lists, want one", lists)
+	if lists := c.count("kubelet list") + c.count("rotated list"); lists != 1 || slices.Contains(w.calls.all(), "changed() down") {
+		t.Errorf("%d lists and the calls %q, want one list and no loss of sync", lists, w.calls.all())
 	}
 
 	c.set(func() { c.nodeUID = "node-2" })
-	w.expect("changed() [a]")
-	if roster, _ := api.Roster(); roster.ID != "node-2" || c.count("rotated list") != 1 {
-		t.Errorf("a new Node gave the roster %+v after %q", roster, c.requests.all())
+	eventually(t, "the roster is the new Node's", func() bool {
+		roster, _ := api.Roster()
+		return roster != nil && roster.ID == "node-2"
+	})
+	if c.count("rotated list") != 1 {
+		t.Errorf("got the requests %q", c.requests.all())
 	}
 }
 
@@ -210,37 +291,53 @@ func TestEventsAreLimitedForTheWholeNode(t *testing.T) {
 	c := newCluster(t)
 	began := time.Now()
 	api, _ := c.follow()
-	for i := range nodeEventBurst + 2 {
+	for i := range clientBurst + 2 {
 		api.Event("ns", "pod", strconv.Itoa(i), "Normal", "Restored", "")
 	}
-	eventually(t, "all are posted", func() bool { return len(c.events.all()) == nodeEventBurst+2 })
-	if took := time.Since(began); took < 2*nodeEventGap {
+	eventually(t, "all are posted", func() bool { return len(c.events.all()) == clientBurst+2 })
+	if took := time.Since(began); took < 2*time.Second/clientQPS {
 		t.Errorf("posted in %v", took)
 	}
 }
 
-func TestEventsAreLimitedPerPodAndBounded(t *testing.T) {
-	q, now := newEventQueue("n1", zap.NewNop()), time.Now()
-	add := func(uid string, after time.Duration) {
-		q.add(podEvent{namespace: "ns", name: "pod", uid: uid, at: now.Add(after)})
+func TestEventsAreLimitedPerPodAndCutShort(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	api, _ := c.follow()
+	for i := range 100 {
+		api.Event("ns", "pod", "noisy", "Warning", strconv.Itoa(i), "")
 	}
-	for range 100 {
-		add("noisy", 0)
+	api.Event("ns", "pod", "quiet", "Warning", "Last", "x"+strings.Repeat("é", maxEventMessage))
+	eventually(t, "enough are posted", func() bool { return len(c.events.all()) > podEventBurst })
+	if got := c.events.all()[podEventBurst]; got.Reason != "Last" || len(got.Message) != maxEventMessage-1 {
+		t.Errorf("after the noisy pod's burst came %s, with %d bytes", got.Reason, len(got.Message))
 	}
-	add("quiet", 0)
-	add("noisy", podEventGap+time.Second)
-	if len(q.queue) != podEventBurst+2 {
-		t.Errorf("%d Events are queued", len(q.queue))
-	}
+}
 
-	for i := range 2 * maxLimitedPods {
-		add(strconv.Itoa(i), 2*podEventGap)
+func TestARepeatedEventIsCounted(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	api, _ := c.follow()
+	for range 2 {
+		api.Event("ns", "pod", "a", "Warning", "Refused", "it has run")
 	}
-	if len(q.queue) != maxQueuedEvents || len(q.perPod) != maxLimitedPods {
-		t.Errorf("%d Events are queued, for %d pods", len(q.queue), len(q.perPod))
+	eventually(t, "the Event is patched", func() bool { return len(c.patches.all()) > 0 })
+	if events, patch := c.events.all(), c.patches.all()[0]; len(events) != 1 || !strings.HasPrefix(patch, events[0].Name+` {"count":2`) {
+		t.Errorf("got %d Events and the patch %s", len(events), patch)
 	}
-	add("late", time.Hour)
-	if len(q.perPod) != 1 {
-		t.Errorf("%d pods are remembered an hour later", len(q.perPod))
-	}
+}
+
+func TestEventNeverBlocks(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.set(func() { c.refuse["node"] = http.StatusServiceUnavailable })
+	api, _ := c.follow()
+	var done atomic.Bool
+	go func() {
+		for i := range 5000 {
+			api.Event("ns", "pod", strconv.Itoa(i), "Normal", "Restored", "")
+		}
+		done.Store(true)
+	}()
+	eventually(t, "each is queued or dropped", done.Load)
 }

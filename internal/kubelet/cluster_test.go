@@ -27,8 +27,14 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
+// client-go is to give up a silent connection after 4 seconds, not 45.
+func init() {
+	_ = os.Setenv("HTTP2_READ_IDLE_TIMEOUT_SECONDS", "1")
+	_ = os.Setenv("HTTP2_PING_TIMEOUT_SECONDS", "3")
+}
+
 // cluster is an API server with the node "n1". It speaks protobuf over HTTP/2,
-// and fails the test if a read is cached or strays from that node's pods.
+// and fails the test if a read is cached or paged, or strays from that node's pods.
 type cluster struct {
 	t      *testing.T
 	server *httptest.Server
@@ -37,24 +43,29 @@ type cluster struct {
 
 	watch    chan watch.Event // an event with no object ends the watch
 	requests journal[string]  // "USER VERB", and a watch's resource version
+	refusals journal[time.Time]
+	patches  journal[string]
 	events   journal[*corev1.Event]
 	dialed   atomic.Int32 // how many connections there have been
 	deadUpTo atomic.Int32 // that many of them have fallen silent
 
-	mu      sync.Mutex
-	nodeUID types.UID
-	pods    []corev1.Pod
-	refuse  map[string]int // an HTTP status, by verb
+	mu         sync.Mutex
+	nodeUID    types.UID
+	version    string // etcd's latest
+	pods       []corev1.Pod
+	refuse     map[string]int // an HTTP status, by verb
+	retryAfter string         // the header of a refusal
 }
 
 func newCluster(t *testing.T, pods ...*corev1.Pod) *cluster {
-	c := &cluster{t: t, dir: t.TempDir(), watch: make(chan watch.Event), nodeUID: "node-1", refuse: map[string]int{}}
+	c := &cluster{t: t, dir: t.TempDir(), watch: make(chan watch.Event), version: "10", refuse: map[string]int{}}
 	c.format, _ = runtime.SerializerInfoForMediaType(codecs().SupportedMediaTypes(), runtime.ContentTypeProtobuf)
 	c.has(pods...)
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /api/v1/nodes/{name}", c.serveNode)
+	mux.HandleFunc("GET /api/v1/nodes", c.serveNode)
 	mux.HandleFunc("GET /api/v1/pods", c.servePods)
 	mux.HandleFunc("POST /api/v1/namespaces/ns/events", c.serveEvent)
+	mux.HandleFunc("PATCH /api/v1/namespaces/ns/events/{name}", c.servePatch)
 	c.server = httptest.NewUnstartedServer(mux)
 	c.server.Listener = &cuttableListener{c.server.Listener, c}
 	c.server.EnableHTTP2 = true
@@ -136,13 +147,19 @@ func (c *cluster) encode(object runtime.Object) []byte {
 func (c *cluster) admit(w http.ResponseWriter, r *http.Request, verb string) bool {
 	client := r.TLS.PeerCertificates[0]
 	var code int
-	c.set(func() { code = c.refuse[verb] })
+	var retryAfter string
+	c.set(func() { code, retryAfter = c.refuse[verb], c.retryAfter })
 	c.requests.add(client.Subject.CommonName + " " + verb + r.FormValue("resourceVersion"))
 	if client.NotAfter.Before(time.Now()) {
 		code = http.StatusUnauthorized
 	}
 	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
-	if code != 0 {
+	if code == http.StatusTooManyRequests {
+		// As from API Priority and Fairness, this is no Status.
+		c.refusals.add(time.Now())
+		w.Header().Set("Retry-After", retryAfter)
+		http.Error(w, "Too many requests, please try again later.", code)
+	} else if code != 0 {
 		w.WriteHeader(code)
 		_, _ = w.Write(c.encode(&metav1.Status{Status: metav1.StatusFailure, Code: int32(code), Message: time.Now().String()}))
 	}
@@ -150,10 +167,18 @@ func (c *cluster) admit(w http.ResponseWriter, r *http.Request, verb string) boo
 }
 
 func (c *cluster) serveNode(w http.ResponseWriter, r *http.Request) {
+	if r.FormValue("fieldSelector") != "metadata.name=n1" || r.URL.Query().Has("resourceVersion") {
+		c.t.Errorf("%s is not a consistent read of the node", r.URL)
+	}
 	if c.admit(w, r, "node") {
-		var node corev1.Node
-		c.set(func() { node.UID = c.nodeUID })
-		_, _ = w.Write(c.encode(&node))
+		var list corev1.NodeList
+		c.set(func() {
+			list.ResourceVersion = c.version
+			if c.nodeUID != "" {
+				list.Items = []corev1.Node{{ObjectMeta: metav1.ObjectMeta{UID: c.nodeUID}}}
+			}
+		})
+		_, _ = w.Write(c.encode(&list))
 	}
 }
 
@@ -165,24 +190,28 @@ func (c *cluster) servePods(w http.ResponseWriter, r *http.Request) {
 		c.serveWatch(w, r)
 		return
 	}
-	limit, _ := strconv.Atoi(r.FormValue("limit"))
-	if r.URL.Query().Has("resourceVersion") || limit == 0 {
-		c.t.Errorf("%s is not a consistent, paged read", r.URL)
+	if query := r.URL.Query(); query.Has("resourceVersion") || query.Has("limit") {
+		c.t.Errorf("%s is not a consistent, unpaged read", r.URL)
 	}
-	verb := "list"
-	from, _ := strconv.Atoi(r.FormValue("continue"))
-	if from > 0 {
-		verb = "continue"
+	if c.admit(w, r, "list") {
+		var list corev1.PodList
+		c.set(func() { list.ResourceVersion, list.Items = c.version, c.pods })
+		_, _ = w.Write(c.encode(&list))
 	}
-	if !c.admit(w, r, verb) {
-		return
-	}
-	page := corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "10"}}
-	c.set(func() { page.Items = c.pods[from:] })
-	if len(page.Items) > limit {
-		page.Items, page.Continue = page.Items[:limit], strconv.Itoa(from+limit)
-	}
-	_, _ = w.Write(c.encode(&page))
+}
+
+// advance sends a bookmark, as an API server does when other objects have changed.
+func (c *cluster) advance(version string) {
+	c.set(func() { c.version = version })
+	c.watch <- watch.Event{Type: watch.Bookmark, Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: version}}}
+}
+
+// add sends a new pod, at a new resource version.
+func (c *cluster) add(uid, version string) {
+	pod := newPod(uid, corev1.PodRunning)
+	pod.ResourceVersion = version
+	c.set(func() { c.version, c.pods = version, append(c.pods, *pod) })
+	c.watch <- watch.Event{Type: watch.Added, Object: pod}
 }
 
 func (c *cluster) serveWatch(w http.ResponseWriter, r *http.Request) {
@@ -221,6 +250,15 @@ func (c *cluster) serveEvent(w http.ResponseWriter, r *http.Request) {
 	}
 	c.events.add(event)
 	w.WriteHeader(http.StatusCreated)
+	_, _ = w.Write(body)
+}
+
+func (c *cluster) servePatch(w http.ResponseWriter, r *http.Request) {
+	if c.admit(w, r, "patch") {
+		body, _ := io.ReadAll(r.Body)
+		c.patches.add(r.PathValue("name") + " " + string(body))
+		_, _ = w.Write(c.encode(c.events.all()[0]))
+	}
 }
 
 // cuttableListener makes connections that can fall silent without closing.

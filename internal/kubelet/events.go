@@ -2,29 +2,20 @@ package kubelet
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"strings"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
 )
 
 const (
-	// A pod gets podEventBurst Events at once, and then one each podEventGap.
-	podEventBurst = 5
-	podEventGap   = time.Minute
-	// The node posts nodeEventBurst Events at once, and then one each nodeEventGap.
-	nodeEventBurst = 20
-	nodeEventGap   = 500 * time.Millisecond
-
-	maxQueuedEvents = 256
-	maxLimitedPods  = 1024
+	component = "cri-ledger"
+	// A pod gets podEventBurst Events of each type at once, and then one a minute.
+	podEventBurst   = 5
 	maxEventMessage = 1024
 )
 
@@ -33,101 +24,51 @@ const (
 // blocks: it queues until the source is synced, and drops what exceeds the
 // pod's rate or the queue. A failure to post changes nothing else.
 func (a *APIServer) Event(namespace, name, uid, eventType, reason, message string) {
-	a.events.add(podEvent{namespace, name, uid, eventType, reason, clip(message, maxEventMessage), time.Now()})
-}
-
-type podEvent struct {
-	namespace, name, uid  string
-	kind, reason, message string
-	at                    time.Time
-}
-
-type eventQueue struct {
-	node    string
-	log     *zap.Logger
-	queue   chan podEvent
-	overall *rate.Limiter
-
-	mu     sync.Mutex
-	perPod map[string]*rate.Limiter
-}
-
-func newEventQueue(node string, log *zap.Logger) *eventQueue {
-	return &eventQueue{
-		node:    node,
-		log:     log,
-		queue:   make(chan podEvent, maxQueuedEvents),
-		overall: rate.NewLimiter(rate.Every(nodeEventGap), nodeEventBurst),
-		perPod:  map[string]*rate.Limiter{},
+	if namespace != "" && name != "" {
+		pod := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: namespace, Name: name, UID: types.UID(uid)}
+		a.recorder.Event(pod, eventType, reason, strings.ToValidUTF8(message[:min(len(message), maxEventMessage)], ""))
 	}
 }
 
-func (q *eventQueue) add(event podEvent) {
-	if event.namespace == "" || event.name == "" || !q.allow(event.uid, event.at) {
-		return
-	}
-	select {
-	case q.queue <- event:
-	default:
-	}
+func (a *APIServer) startEvents() {
+	ctx, cancel := context.WithCancel(context.Background())
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx),
+		record.WithCorrelatorOptions(record.CorrelatorOptions{BurstSize: podEventBurst, QPS: 1. / 60, LRUCacheSize: 1024}))
+	broadcaster.StartRecordingToSink(eventSink{ctx, a})
+	// An ObjectReference needs no scheme.
+	a.recorder, a.stopEvents = broadcaster.NewRecorder(nil, corev1.EventSource{Component: component, Host: a.node}), cancel
 }
 
-func (q *eventQueue) allow(uid string, now time.Time) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.perPod[uid] == nil {
-		// A limiter that has filled up again is as good as none.
-		maps.DeleteFunc(q.perPod, func(_ string, l *rate.Limiter) bool { return l.TokensAt(now) >= podEventBurst })
-		if len(q.perPod) >= maxLimitedPods {
-			return false
-		}
-		q.perPod[uid] = rate.NewLimiter(rate.Every(podEventGap), podEventBurst)
-	}
-	return q.perPod[uid].AllowN(now, 1)
+// eventSink stands in for client-go's typed client, which would bring in its whole scheme.
+type eventSink struct {
+	ctx context.Context
+	api *APIServer
 }
 
-// post sends Events until the round is over. It finishes the one that it has
-// begun, since a refusal both queues an Event and, by Refresh, ends the round.
-func (q *eventQueue) post(ctx context.Context, client *apiClient, roundOver <-chan struct{}) {
-	defer client.close()
-	for {
-		select {
-		case <-roundOver:
-			return
-		case event := <-q.queue:
-			if q.overall.Wait(ctx) != nil {
-				return
-			}
-			err := client.rest.Post().Namespace(event.namespace).Resource("events").Body(event.object(q.node)).
-				MaxRetries(0).Timeout(requestTimeout).Do(ctx).Error()
-			if err != nil {
-				q.log.Debug("cannot post an Event", zap.String("uid", event.uid), zap.String("reason", event.reason), zap.Error(err))
-			}
+func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+	return s.send(event, func(c *apiClient) *rest.Request { return c.Post().Body(event) })
+}
+
+func (s eventSink) Update(event *corev1.Event) (*corev1.Event, error) {
+	return s.send(event, func(c *apiClient) *rest.Request { return c.Put().Name(event.Name).Body(event) })
+}
+
+func (s eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
+	return s.send(event, func(c *apiClient) *rest.Request {
+		return c.Patch(types.StrategicMergePatchType).Name(event.Name).Body(patch)
+	})
+}
+
+func (s eventSink) send(event *corev1.Event, request func(*apiClient) *rest.Request) (*corev1.Event, error) {
+	for _, err := s.api.Roster(); err != nil; _, err = s.api.Roster() {
+		if !sleep(s.ctx, 250*time.Millisecond) {
+			return nil, err
 		}
 	}
-}
-
-func (e podEvent) object(node string) *corev1.Event {
-	const component = "cri-ledger"
-	return &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: e.namespace,
-			// A pod's name alone may be as long as a name can be.
-			Name: fmt.Sprintf("%s.%x", strings.TrimRight(clip(e.name, 200), ".-"), e.at.UnixNano()),
-		},
-		InvolvedObject: corev1.ObjectReference{
-			APIVersion: "v1", Kind: "Pod", Namespace: e.namespace, Name: e.name, UID: types.UID(e.uid),
-		},
-		Type:                e.kind,
-		Reason:              e.reason,
-		Message:             e.message,
-		Source:              corev1.EventSource{Component: component, Host: node},
-		ReportingController: component,
-		ReportingInstance:   node,
-		FirstTimestamp:      metav1.NewTime(e.at),
-		LastTimestamp:       metav1.NewTime(e.at),
-		Count:               1,
+	stored := new(corev1.Event)
+	err := request(s.api.client.Load()).Namespace(event.Namespace).Resource("events").Timeout(requestTimeout).Do(s.ctx).Into(stored)
+	if err != nil {
+		s.api.log.Debug("cannot post an Event", zap.String("uid", string(event.InvolvedObject.UID)), zap.String("reason", event.Reason), zap.Error(err))
 	}
+	return stored, err
 }
-
-func clip(s string, limit int) string { return strings.ToValidUTF8(s[:min(len(s), limit)], "") }

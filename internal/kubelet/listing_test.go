@@ -6,7 +6,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -63,18 +62,18 @@ func TestOnlyTheAPIServersOwnEndedPodsHaveAPhase(t *testing.T) {
 }
 
 func TestClaimsToOneUID(t *testing.T) {
-	pods := nodePods{listings: map[types.UID]*state.Listing{}}
+	pods := nodePods{api: &APIServer{source: source{changed: func(string) {}}}, listings: map[types.UID]*state.Listing{}}
 	for _, pod := range []*corev1.Pod{
 		newPod("real", corev1.PodRunning), mirrorOf("real", "impostor"), mirrorOf("static", "old"), mirrorOf("static", "new"),
 	} {
-		pods.apply(watch.Added, pod)
+		must(t, pods.Add(pod))
 	}
 	for range 50 { // whatever the order of the map
 		if got := pods.roster().Pods; len(got) != 1 || got["real"] == nil || got["real"].Mirror {
 			t.Fatalf("got %v, want the real pod alone", got)
 		}
 	}
-	pods.apply(watch.Deleted, mirrorOf("static", "old"))
+	must(t, pods.Delete(mirrorOf("static", "old")))
 	if got := pods.roster().Pods["static"]; got == nil || got.Name != "pod-new" {
 		t.Errorf("got %v, want the remaining mirror", got)
 	}

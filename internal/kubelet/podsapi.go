@@ -54,7 +54,7 @@ type PodsAPI struct {
 // list. All calls come from the goroutine of Run.
 func NewPodsAPI(root string, log *zap.Logger, changed, deleted func(uid string)) *PodsAPI {
 	return &PodsAPI{
-		source:  source{name: "Pods API", log: log, changed: changed},
+		source:  source{name: "Pods API", log: log, changed: changed, backoff: backoffUpTo(1500 * time.Millisecond)},
 		socket:  filepath.Join(root, "pods-api", "pods-api.sock"),
 		deleted: deleted,
 	}

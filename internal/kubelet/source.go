@@ -3,19 +3,19 @@ package kubelet
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
+	"math"
 	"reflect"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
 const (
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 1500 * time.Millisecond
 	// steady is how long an attempt must last to start the backoff afresh.
 	steady = 10 * time.Second
 	// requestTimeout bounds every request but a watch.
@@ -52,12 +52,24 @@ func (o *outage) Error() string { return o.cause }
 
 func (o *outage) Unwrap() error { return o.detail }
 
+// retryAfter is how long the API server asked to be left alone, if it did.
+func (o *outage) retryAfter() time.Duration {
+	seconds, _ := apierrors.SuggestsClientDelay(o)
+	return time.Duration(seconds) * time.Second
+}
+
+// backoffUpTo has jitter, so that nodes do not come back in step.
+func backoffUpTo(limit time.Duration) wait.Backoff {
+	return wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.25, Steps: math.MaxInt, Cap: limit}
+}
+
 // source is what both pod sources share: the roster, the retries and the log.
 // Only Roster may be called from outside the goroutine of run.
 type source struct {
 	name    string
 	log     *zap.Logger
 	changed func(uid string)
+	backoff wait.Backoff
 	view    atomic.Pointer[view]
 
 	warned    string // the cause in the last warning, until the source recovers
@@ -79,29 +91,30 @@ func (s *source) Roster() (*Roster, error) {
 	return nil, errNotSynced
 }
 
-// run repeats follow, which keeps the roster for as long as it can, until ctx ends.
+// run repeats follow, which keeps the roster for as long as it can, until ctx
+// ends. If follow returns nil, the roster stays and it is called again at once.
 func (s *source) run(ctx context.Context, follow func(context.Context) *outage) {
 	defer s.withdraw(errStopped)
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+	for backoff := s.backoff; ctx.Err() == nil; {
 		began := time.Now()
 		out := follow(ctx)
-		if ctx.Err() != nil {
-			return
+		if out == nil || time.Since(began) > steady {
+			backoff = s.backoff
 		}
-		if !out.routine && out.cause != s.warned {
-			s.warned, s.announced = out.cause, false
-			s.log.Warn("pod source is down: "+out.cause, zap.String("source", s.name), zap.Error(out.detail))
-		}
-		s.withdraw(out)
-		if time.Since(began) > steady {
-			delay = firstRetry
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(delay - rand.N(delay/4)): // so that nodes do not come back in step
+		if out != nil && ctx.Err() == nil {
+			s.fail(out)
+			sleep(ctx, out.retryAfter()+backoff.Step())
 		}
 	}
+}
+
+// fail withdraws the roster, and warns once for each cause.
+func (s *source) fail(out *outage) {
+	if !out.routine && out.cause != s.warned {
+		s.warned, s.announced = out.cause, false
+		s.log.Warn("pod source is down: "+out.cause, zap.String("source", s.name), zap.Error(out.detail))
+	}
+	s.withdraw(out)
 }
 
 // publish replaces the roster, and then reports each pod that differs from the
@@ -140,3 +153,13 @@ func (s *source) withdraw(reason error) {
 }
 
 func sameListing(a, b *state.Listing) bool { return a == b || reflect.DeepEqual(a, b) }
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
