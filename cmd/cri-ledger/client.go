@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"strings"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/doctor"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -88,19 +88,17 @@ func (cl *client) Invoke(ctx context.Context, method string, request, reply any,
 	case codes.Unimplemented:
 		return fmt.Errorf("%s is not the proxy's socket, but perhaps the runtime's; check --endpoint", cl.socket)
 	}
-	return plain(err)
+	return err
 }
 
 // unreachable finds out why a call got nowhere, which gRPC tells only in prose.
 func (cl *client) unreachable(ctx context.Context) error {
-	conn, err := new(net.Dialer).DialContext(context.WithoutCancel(ctx), "unix", cl.socket)
-	switch {
+	switch err := doctor.CheckSocket(context.WithoutCancel(ctx), cl.socket); {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("no permission to use %s; run as root", cl.socket)
 	case err != nil:
 		return fmt.Errorf("%w at %s; start it with `systemctl start cri-ledger`, or check --endpoint", errDown, cl.socket)
 	}
-	_ = conn.Close()
 	return fmt.Errorf("%w at %s; see `journalctl -u cri-ledger`", errDown, cl.socket)
 }
 
@@ -120,7 +118,7 @@ func (cl *client) orFile(err error, read func(*admin.Server) error) error {
 	}
 	notice(cl.stderr, "%s at %s; read the ledger file in %s, which may be out of date", errDown, cl.socket, cl.stateDir)
 	cl.reportedDown = true
-	return plain(read(file))
+	return read(file)
 }
 
 // noteObserving keeps what observe mode reports from being read as fact.
@@ -138,18 +136,4 @@ func (cl *client) rideOut(err error) bool {
 	}
 	cl.reportedDown = down
 	return down
-}
-
-// answer is an error of the admin API, which words it for the operator.
-type answer struct{ status *status.Status }
-
-func (a answer) Error() string              { return a.status.Message() }
-func (a answer) GRPCStatus() *status.Status { return a.status }
-
-// plain takes gRPC's prefix off an error's text, and keeps its code.
-func plain(err error) error {
-	if err == nil {
-		return nil
-	}
-	return answer{status.Convert(err)}
 }

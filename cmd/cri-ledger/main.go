@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
@@ -39,7 +40,7 @@ func finish(err error, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	notice(stderr, "%s", err)
+	notice(stderr, "%s", status.Convert(err).Message()) // the admin API words its errors for the operator
 	if errors.Is(err, errTimeout) {
 		return 124 // as timeout(1)
 	}

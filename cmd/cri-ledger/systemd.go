@@ -11,8 +11,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
 
-	"github.com/cri-ledger/cri-ledger/cri"
-	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/internal/doctor"
 )
 
 // activatedListener returns the socket that systemd passed, or nil if it passed none.
@@ -44,7 +43,11 @@ func notifySystemd(ctx context.Context, socket string, log *zap.Logger) {
 		log.Warn("cannot read systemd's watchdog interval", zap.Error(err))
 	}
 
-	for callSelf(ctx, socket) != nil {
+	callSelf := func() error {
+		_, err := doctor.ProxyStatus(ctx, socket, callTimeout)
+		return err
+	}
+	for callSelf() != nil {
 		if !sleep(ctx, pollInterval) {
 			return
 		}
@@ -56,24 +59,12 @@ func notifySystemd(ctx context.Context, socket string, log *zap.Logger) {
 		return
 	}
 	for sleep(ctx, limit/4) {
-		if err := callSelf(ctx, socket); err == nil {
+		if err := callSelf(); err == nil {
 			notify(daemon.SdNotifyWatchdog)
 		} else if ctx.Err() == nil {
 			log.Error("the proxy does not answer on its own socket, so the watchdog is not fed", zap.Error(err))
 		}
 	}
-}
-
-func callSelf(ctx context.Context, socket string) error {
-	conn, err := cri.Dial(socket)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err = adminpb.NewAdminClient(conn).Status(ctx, &adminpb.StatusRequest{})
-	return err
 }
 
 // sleep reports whether d passed before ctx ended.

@@ -61,7 +61,7 @@ type exam struct {
 // Examine runs every check.
 func (n Node) Examine(ctx context.Context) []Finding {
 	// Without a word from the proxy, the other checks would take it for down.
-	if errors.Is(knock(ctx, n.Config.Listen), fs.ErrPermission) {
+	if errors.Is(CheckSocket(ctx, n.Config.Listen), fs.ErrPermission) {
 		return []Finding{{Fault, "proxy", "no permission to use " + n.Config.Listen, rootAdvice}}
 	}
 	e := &exam{Node: n, kubelet: findKubelet(n.Root)}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -38,19 +39,22 @@ func findKubelet(root string) *kubelet {
 
 // readKubelet follows the kubelet's precedence: defaults, file, drop-ins, flags.
 func readKubelet(process string, args []string) *kubelet {
+	flags := pflag.FlagSet{ParseErrorsAllowlist: pflag.ParseErrorsAllowlist{UnknownFlags: true}}
+	flag := func(name string) *string { return flags.String(name, "", "") }
+	config, configDir, kubeconfig, root := flag("config"), flag("config-dir"), flag("kubeconfig"), flag("root-dir")
+	endpoint, driver, nodeName := flag("container-runtime-endpoint"), flag("cgroup-driver"), flag("hostname-override")
+	_ = flags.Parse(args) // the kubelet has accepted them
 	cwd, _ := os.Readlink(filepath.Join(process, "cwd"))
-	path := func(name string) string {
-		value := flagValue(args, name)
-		if value == "" || filepath.IsAbs(value) {
-			return value
+	for _, path := range []*string{config, configDir, kubeconfig, root} {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(cwd, *path)
 		}
-		return filepath.Join(cwd, value)
 	}
 
 	k := &kubelet{Endpoint: "unix:///run/containerd/containerd.sock", CgroupDriver: "cgroupfs"}
-	files := []string{path("config")}
-	if dir := path("config-dir"); dir != "" {
-		dropIns, _ := filepath.Glob(filepath.Join(dir, "*.conf"))
+	files := []string{*config}
+	if *configDir != "" {
+		dropIns, _ := filepath.Glob(filepath.Join(*configDir, "*.conf"))
 		files = append(files, dropIns...)
 	}
 	for _, file := range files {
@@ -59,22 +63,10 @@ func readKubelet(process string, args []string) *kubelet {
 			_ = yaml.Unmarshal(data, k)
 		}
 	}
-	k.Endpoint = strings.TrimPrefix(cmp.Or(flagValue(args, "container-runtime-endpoint"), k.Endpoint), "unix://")
-	k.CgroupDriver = cmp.Or(flagValue(args, "cgroup-driver"), k.CgroupDriver)
-	k.root = cmp.Or(path("root-dir"), "/var/lib/kubelet")
-	k.kubeconfig = path("kubeconfig")
-	k.nodeName = strings.ToLower(strings.TrimSpace(flagValue(args, "hostname-override")))
+	k.Endpoint = strings.TrimPrefix(cmp.Or(*endpoint, k.Endpoint), "unix://")
+	k.CgroupDriver = cmp.Or(*driver, k.CgroupDriver)
+	k.root = cmp.Or(*root, "/var/lib/kubelet")
+	k.kubeconfig = *kubeconfig
+	k.nodeName = strings.ToLower(strings.TrimSpace(*nodeName))
 	return k
-}
-
-// flagValue returns the last value of a flag, as that one wins.
-func flagValue(args []string, name string) (value string) {
-	for i, arg := range args {
-		if rest, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
-			value = rest
-		} else if arg == "--"+name && i+1 < len(args) {
-			value = args[i+1]
-		}
-	}
-	return value
 }

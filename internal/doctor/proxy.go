@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -67,13 +68,11 @@ func (e *exam) checkProxy(ctx context.Context) {
 	e.Config.StateDir, e.Config.KubeletRoot = e.status.GetStateDir(), e.status.GetKubeletRoot()
 }
 
-func (n Node) askProxy(ctx context.Context) (*adminpb.StatusResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, n.Patience)
+// ProxyStatus asks the proxy for its status, on a new connection.
+func ProxyStatus(ctx context.Context, socket string, timeout time.Duration) (*adminpb.StatusResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if err := knock(ctx, n.Config.Listen); err != nil {
-		return nil, err
-	}
-	conn, err := cri.Dial(n.Config.Listen)
+	conn, err := dial(ctx, socket)
 	if err != nil {
 		return nil, err
 	}
@@ -81,8 +80,15 @@ func (n Node) askProxy(ctx context.Context) (*adminpb.StatusResponse, error) {
 	return adminpb.NewAdminClient(conn).Status(ctx, &adminpb.StatusRequest{})
 }
 
-// knock returns the system's own error for a socket, which gRPC would turn into prose.
-func knock(ctx context.Context, socket string) error {
+func dial(ctx context.Context, socket string) (*grpc.ClientConn, error) {
+	if err := CheckSocket(ctx, socket); err != nil {
+		return nil, err
+	}
+	return cri.Dial(socket)
+}
+
+// CheckSocket returns the system's own error for a socket, which gRPC would turn into prose.
+func CheckSocket(ctx context.Context, socket string) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
 		return err
@@ -93,7 +99,7 @@ func knock(ctx context.Context, socket string) error {
 // awaitStatus asks until the answer is good or the time is up, and returns the last one.
 func (n Node) awaitStatus(ctx context.Context, limit time.Duration, good func(*adminpb.StatusResponse) bool) (*adminpb.StatusResponse, error) {
 	for end := time.Now().Add(limit); ; time.Sleep(n.Patience / 50) {
-		if reply, err := n.askProxy(ctx); err != nil || good(reply) || time.Now().After(end) {
+		if reply, err := ProxyStatus(ctx, n.Config.Listen, n.Patience); err != nil || good(reply) || time.Now().After(end) {
 			return reply, err
 		}
 	}

@@ -14,7 +14,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
-	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
 
@@ -58,10 +57,7 @@ func (e *exam) checkRuntime(ctx context.Context) {
 func (e *exam) askRuntime(ctx context.Context) (version string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, e.Patience)
 	defer cancel()
-	if err := knock(ctx, e.runtimeSocket); err != nil {
-		return "", err
-	}
-	conn, err := cri.Dial(e.runtimeSocket)
+	conn, err := dial(ctx, e.runtimeSocket)
 	if err != nil {
 		return "", err
 	}
