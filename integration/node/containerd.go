@@ -51,6 +51,11 @@ func (containerd) load(n *Node, archive, _ string) {
 	n.Ctr("images", "import", archive)
 }
 
+func (containerd) useRegistry(n *Node, address string) {
+	n.t.Helper()
+	n.WriteFile(RegistryHosts+"/"+registryHost+"/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+address))
+}
+
 func (containerd) stored(n *Node) []string {
 	n.t.Helper()
 	all := strings.Fields(n.Ctr("containers", "list", "--quiet"))

@@ -89,6 +89,11 @@ func (crio) load(n *Node, archive, name string) {
 		fmt.Sprintf("containers-storage:[overlay@%s+%s]%s", crioRoot, crioRunRoot, name))
 }
 
+func (crio) useRegistry(n *Node, address string) {
+	n.t.Helper()
+	n.WriteFile("/etc/containers/registries.conf", fmt.Sprintf("[[registry]]\nprefix = %q\nlocation = %q\ninsecure = true\n", registryHost, address))
+}
+
 func (crio) stored(*Node) []string { return nil }
 
 // wipe runs what crio-wipe.service runs at boot. With or without it, CRI-O

@@ -16,7 +16,7 @@ import (
 
 // Image is busybox, or where that cannot be had a few of the host's programs.
 // It runs Forever by default, and is the pause image too.
-const Image = "registry.test/busybox:1"
+const Image = registryHost + "/busybox:1"
 
 // Forever is a script that runs until SIGTERM, and then succeeds.
 const Forever = "trap 'exit 0' TERM; sleep 2147483647 & wait"
@@ -37,20 +37,28 @@ func tarFile(name string, body []byte) tarEntry {
 	return tarEntry{tar.Header{Name: name, Mode: 0o755, Size: int64(len(body))}, body}
 }
 
-// writeImage writes Image under a name as a Docker archive, and returns its path in the node.
-func (n *Node) writeImage(name string) string {
+// imageBlobs returns the one layer of Image, and its configuration.
+func (n *Node) imageBlobs() (layer, config []byte) {
 	n.t.Helper()
-	layer := n.tar(append([]tarEntry{
+	layer = n.tar(append([]tarEntry{
 		{Header: tar.Header{Name: "bin/", Mode: 0o755}},
 		{Header: tar.Header{Name: "tmp/", Mode: 0o1777}},
 	}, n.imagePrograms()...)...)
+	return layer, fmt.Appendf(nil, `{"architecture": %q, "os": "linux",
+		"rootfs": {"type": "layers", "diff_ids": [%q]},
+		"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", %q]}}`, runtime.GOARCH, digest(layer), Forever)
+}
 
+func digest(blob []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(blob)) }
+
+// writeImage writes Image under a name as a Docker archive, and returns its path in the node.
+func (n *Node) writeImage(name string) string {
+	n.t.Helper()
+	layer, config := n.imageBlobs()
 	const archive = "/var/lib/tmp/image.tar"
 	n.WriteFile(archive, string(n.tar(
 		tarFile("layer.tar", layer),
-		tarFile("config.json", fmt.Appendf(nil, `{"architecture": %q, "os": "linux",
-			"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]},
-			"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", %q]}}`, runtime.GOARCH, sha256.Sum256(layer), Forever)),
+		tarFile("config.json", config),
 		tarFile("manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name)),
 	)))
 	return archive

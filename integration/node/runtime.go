@@ -21,6 +21,8 @@ type containerRuntime interface {
 	configure(n *Node) []string
 	// load adds the named image of a Docker archive to the running daemon.
 	load(n *Node, archive, name string)
+	// useRegistry has the daemon, from its next start, pull registryHost's images from an address over plain HTTP.
+	useRegistry(n *Node, address string)
 	// stored returns what the running daemon keeps for containers, whether CRI lists them or not.
 	stored(n *Node) []string
 	// wipe removes the stopped daemon's records.

@@ -1,0 +1,76 @@
+package node
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"net/http"
+	"path"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// registryHost begins the name of every image. It resolves nowhere.
+const registryHost = "registry.test"
+
+const imageManifest = `{"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json",
+	"config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": %q, "size": %d},
+	"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": %q, "size": %d}]}`
+
+// A SlowRegistry serves Image under every name, but holds each pull until Release.
+type SlowRegistry struct {
+	manifest []byte
+	blobs    map[string][]byte
+	asked    atomic.Bool
+	released chan struct{}
+}
+
+// StartSlowRegistry starts one on the node's own loopback. It must come before StartRuntime.
+func (n *Node) StartSlowRegistry() *SlowRegistry {
+	n.t.Helper()
+	layer, config := n.imageBlobs()
+	r := &SlowRegistry{
+		manifest: fmt.Appendf(nil, imageManifest, digest(config), len(config), digest(layer), len(layer)),
+		blobs:    map[string][]byte{digest(config): config, digest(layer): layer},
+		released: make(chan struct{}),
+	}
+	var listener net.Listener
+	n.Must(n.inNamespace("net", func() (err error) {
+		listener, err = net.Listen("tcp", "127.0.0.1:0")
+		return err
+	}))
+	server := &http.Server{Handler: http.HandlerFunc(r.serve)}
+	go func() { _ = server.Serve(listener) }() // Close ends it
+	n.t.Cleanup(func() { n.Must(server.Close()) })
+	n.runtime.useRegistry(n, listener.Addr().String())
+	return r
+}
+
+// Asked reports whether a pull has begun.
+func (r *SlowRegistry) Asked() bool { return r.asked.Load() }
+
+// Release lets every pull go on.
+func (r *SlowRegistry) Release() { close(r.released) }
+
+// serve answers /v2/, /v2/REPOSITORY/manifests/REFERENCE and /v2/REPOSITORY/blobs/DIGEST.
+func (r *SlowRegistry) serve(w http.ResponseWriter, request *http.Request) {
+	url := request.URL.Path
+	body := r.blobs[path.Base(url)]
+	if strings.Contains(url, "/manifests/") {
+		r.asked.Store(true)
+		select {
+		case <-r.released:
+		case <-request.Context().Done():
+			return
+		}
+		body = r.manifest
+		w.Header().Set("Content-Type", "application/vnd.oci.image.manifest.v1+json")
+		w.Header().Set("Docker-Content-Digest", digest(body))
+	}
+	if body == nil && url != "/v2/" {
+		http.NotFound(w, request)
+		return
+	}
+	http.ServeContent(w, request, "", time.Time{}, bytes.NewReader(body))
+}
