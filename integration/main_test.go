@@ -2,6 +2,7 @@
 package integration
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -45,6 +46,14 @@ func TestMain(m *testing.M) {
 		}
 	}
 	os.Exit(m.Run())
+}
+
+func onCRIO() bool { return os.Getenv("RUNTIME") == "crio" }
+
+func needContainerd(t *testing.T) {
+	if onCRIO() {
+		node.Skip(t, errors.New("only containerd has this fault"))
+	}
 }
 
 // A fate is what became of a container, and of its pod.
@@ -129,11 +138,15 @@ func nextCanary() string {
 // to start whatever it had meant to start before. It may not take a whole
 // relist, so that is waited for too.
 func kubeletCanary(n *node.Node) {
-	relists := func() float64 { return n.Metric("127.0.0.1:10255", "kubelet_pleg_relist_duration_seconds_count") }
-	name, before := nextCanary(), relists()
+	name, before := nextCanary(), relists(n)
 	n.AddStatic(node.NewPod(name, never, "true"))
 	n.AwaitPhase(succeeded, name)
-	n.Await("a whole relist", func() bool { return relists() >= before+2 })
+	n.Await("a whole relist", func() bool { return relists(n) >= before+2 })
+}
+
+// relists returns how often the kubelet has listed the runtime's records.
+func relists(n *node.Node) float64 {
+	return n.Metric("127.0.0.1:10255", "kubelet_pleg_relist_duration_seconds_count")
 }
 
 // inFirstRun returns a script for a container that does something once, and in any later run just runs.

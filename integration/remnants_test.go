@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -139,12 +138,6 @@ func leaveRemnants(t *testing.T, config node.Config, proxyFlags ...string) (n *n
 		n.Run(n.LedgerCommand("seal", "job")...)
 	}
 	return n, before, kept
-}
-
-func needContainerd(t *testing.T) {
-	if os.Getenv("RUNTIME") == "crio" {
-		node.Skip(t, errors.New("remnants are containerd's"))
-	}
 }
 
 func TestRemnantsOfStartsThatWereCutShortAreGivenBack(t *testing.T) {
