@@ -55,19 +55,11 @@ func (f Filter) Admits(r state.Status) bool {
 	}
 	labels, matches := layoutOf(r.Kind).statusLabels, 0
 	walk(r.Wire, func(entry field) {
-		if !entry.isBytes(labels) {
-			return
-		}
 		var key, value string
-		walk(entry.bytes, func(f field) {
-			if f.isBytes(1) {
-				key = f.text()
-			} else if f.isBytes(2) {
-				value = f.text()
+		if entry.isBytes(labels) && readText(entry.bytes, 1, &key) && readText(entry.bytes, 2, &value) {
+			if want, ok := f.Labels[key]; ok && want == value {
+				matches++
 			}
-		})
-		if want, ok := f.Labels[key]; ok && want == value {
-			matches++
 		}
 	})
 	return matches == len(f.Labels)

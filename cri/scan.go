@@ -53,6 +53,15 @@ func walk(msg []byte, visit func(field)) bool {
 	return true
 }
 
+// readText sets text to field n of a message, if it has that, and reports whether it is well formed.
+func readText(msg []byte, n protowire.Number, text *string) bool {
+	return walk(msg, func(f field) {
+		if f.isBytes(n) {
+			*text = f.text()
+		}
+	})
+}
+
 // layout gives the numbers of the fields that are read or written on the wire.
 // In both kinds the id is field 1, of a list item and of a status.
 type layout struct {
@@ -114,24 +123,12 @@ type Item struct {
 
 // ScanList returns the entries in a reply to a list call, or in those to its streaming twin.
 func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
-	for _, reply := range replies {
-		if !scanList(kind, reply, func(item Item) { items = append(items, item) }) {
-			return nil, errMalformed
-		}
-	}
-	return items, nil
-}
-
-func scanList(kind state.Kind, reply Raw, visit func(Item)) bool {
 	stateField, whole := layoutOf(kind).itemState, true
-	ok := walk(reply, func(entry field) {
+	scanEntry := func(entry field) {
 		if !entry.isBytes(1) {
 			return
 		}
-		var (
-			item Item
-			wire int32
-		)
+		item, wire := Item{}, int32(0)
 		ok := walk(entry.bytes, func(f field) {
 			switch {
 			case f.isBytes(1):
@@ -141,19 +138,18 @@ func scanList(kind state.Kind, reply Raw, visit func(Item)) bool {
 			case f.isBytes(2) && kind == state.Container:
 				item.Parent = f.text()
 			case f.isBytes(2):
-				whole = walk(f.bytes, func(metadata field) {
-					if metadata.isBytes(2) {
-						item.Parent = metadata.text()
-					}
-				}) && whole
+				whole = readText(f.bytes, 2, &item.Parent) && whole
 			}
 		})
-		if whole = whole && ok; whole {
-			item.State = stateOf(kind, wire)
-			visit(item)
+		item.State = stateOf(kind, wire)
+		items, whole = append(items, item), whole && ok
+	}
+	for _, reply := range replies {
+		if ok := walk(reply, scanEntry); !ok || !whole {
+			return nil, errMalformed
 		}
-	})
-	return ok && whole
+	}
+	return items, nil
 }
 
 // PartialStatus is what a scan takes from a status. It shares the message's memory.
@@ -218,12 +214,7 @@ func ScanEvent(event Raw) (exited []PartialStatus) {
 // container, and the replies that make one, have its id. It is empty if the
 // message is malformed.
 func ScanID(msg Raw) (id string) {
-	ok := walk(msg, func(f field) {
-		if f.isBytes(1) {
-			id = f.text()
-		}
-	})
-	if !ok {
+	if !readText(msg, 1, &id) {
 		return ""
 	}
 	return id
