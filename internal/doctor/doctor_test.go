@@ -53,7 +53,8 @@ func TestExamine(t *testing.T) {
 			func(n *testNode) {
 				containerd(n)
 				n.kubeletAt("other.sock")
-				n.must(os.Symlink("pid:[2]", n.create("proc/7/ns/pid")))
+				n.write("proc/self/status", "Name:\tdoctor\nNSpid:\t9\n")
+				n.write("proc/7/status", "Name:\tkubelet\nNSpid:\t7\t1\n")
 			},
 			[]string{notRunning, noKubelet},
 		},
@@ -85,6 +86,10 @@ func TestExamine(t *testing.T) {
 		},
 		"the wrong kubelet root": {
 			func(n *testNode) { containerd(n); n.proxy(true, nil); n.kubeletAt(proxySocket, "--root-dir", "$data") },
+			[]string{"FAULT kubelet root: *set kubelet-root: $data"},
+		},
+		"a flag spelled with an underscore": {
+			func(n *testNode) { containerd(n); n.proxy(true, nil); n.kubeletAt(proxySocket, "--root_dir=$data") },
 			[]string{"FAULT kubelet root: *set kubelet-root: $data"},
 		},
 		"the wrong node name": {

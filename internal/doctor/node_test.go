@@ -67,6 +67,7 @@ func (n *testNode) write(name, text string) {
 }
 
 func (n *testNode) kubelet(args ...string) {
+	n.write("proc/7/comm", "kubelet\n")
 	n.write("proc/7/cmdline", strings.Join(append([]string{"/usr/bin/kubelet", "--root-dir=$kubelet"}, args...), "\x00")+"\x00")
 }
 

@@ -6,8 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	pods "github.com/cri-ledger/cri-ledger/internal/kubelet"
 )
 
 // kubelet is the settings of a running kubelet, as its flags and files now stand.
@@ -20,41 +21,31 @@ type kubelet struct {
 
 // findKubelet returns nil if no process of that name runs, as on k3s, which has the kubelet built in.
 func findKubelet(root string) *kubelet {
-	own, _ := os.Readlink(filepath.Join(root, "proc/self/ns/pid"))
-	processes, _ := filepath.Glob(filepath.Join(root, "proc/[0-9]*"))
-	for _, process := range processes {
-		cmdline, _ := os.ReadFile(filepath.Join(process, "cmdline")) // it may have ended
-		args := strings.Split(string(cmdline), "\x00")
-		if filepath.Base(args[0]) != "kubelet" {
-			continue
+	proc := filepath.Join(root, "proc")
+	pids, _ := pods.Candidates(proc)
+	for _, pid := range pids {
+		cmdline, _ := os.ReadFile(filepath.Join(proc, pid, "cmdline")) // it may have ended
+		if args := strings.Split(string(cmdline), "\x00"); filepath.Base(args[0]) == "kubelet" {
+			cwd, _ := os.Readlink(filepath.Join(proc, pid, "cwd"))
+			return readKubelet(cwd, args)
 		}
-		// A kubelet inside a container belongs to another node.
-		if namespace, err := os.Readlink(filepath.Join(process, "ns/pid")); err == nil && namespace != own {
-			continue
-		}
-		return readKubelet(process, args[1:])
 	}
 	return nil
 }
 
 // readKubelet follows the kubelet's precedence: defaults, file, drop-ins, flags.
-func readKubelet(process string, args []string) *kubelet {
-	flags := pflag.FlagSet{ParseErrorsAllowlist: pflag.ParseErrorsAllowlist{UnknownFlags: true}}
-	flag := func(name string) *string { return flags.String(name, "", "") }
-	config, configDir, kubeconfig, root := flag("config"), flag("config-dir"), flag("kubeconfig"), flag("root-dir")
-	endpoint, driver, nodeName := flag("container-runtime-endpoint"), flag("cgroup-driver"), flag("hostname-override")
-	_ = flags.Parse(args) // the kubelet has accepted them
-	cwd, _ := os.Readlink(filepath.Join(process, "cwd"))
-	for _, path := range []*string{config, configDir, kubeconfig, root} {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(cwd, *path)
+func readKubelet(cwd string, args []string) *kubelet {
+	pathFlag := func(name string) string {
+		path := pods.Flag(args, name, "")
+		if path != "" && !filepath.IsAbs(path) {
+			return filepath.Join(cwd, path)
 		}
+		return path
 	}
-
 	k := &kubelet{Endpoint: "unix:///run/containerd/containerd.sock", CgroupDriver: "cgroupfs"}
-	files := []string{*config}
-	if *configDir != "" {
-		dropIns, _ := filepath.Glob(filepath.Join(*configDir, "*.conf"))
+	files := []string{pathFlag("config")}
+	if dir := pathFlag("config-dir"); dir != "" {
+		dropIns, _ := filepath.Glob(filepath.Join(dir, "*.conf"))
 		files = append(files, dropIns...)
 	}
 	for _, file := range files {
@@ -63,10 +54,10 @@ func readKubelet(process string, args []string) *kubelet {
 			_ = yaml.Unmarshal(data, k)
 		}
 	}
-	k.Endpoint = strings.TrimPrefix(cmp.Or(*endpoint, k.Endpoint), "unix://")
-	k.CgroupDriver = cmp.Or(*driver, k.CgroupDriver)
-	k.root = cmp.Or(*root, "/var/lib/kubelet")
-	k.kubeconfig = *kubeconfig
-	k.nodeName = strings.ToLower(strings.TrimSpace(*nodeName))
+	k.Endpoint = strings.TrimPrefix(pods.Flag(args, "container-runtime-endpoint", k.Endpoint), "unix://")
+	k.CgroupDriver = pods.Flag(args, "cgroup-driver", k.CgroupDriver)
+	k.root = cmp.Or(pathFlag("root-dir"), "/var/lib/kubelet")
+	k.kubeconfig = pathFlag("kubeconfig")
+	k.nodeName = strings.ToLower(strings.TrimSpace(pods.Flag(args, "hostname-override", "")))
 	return k
 }

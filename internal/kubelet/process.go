@@ -5,7 +5,8 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -48,8 +49,10 @@ func processID(pid string) state.Caller {
 	return state.Other
 }
 
-func procFile(pid, name string) string {
-	text, _ := os.ReadFile("/proc/" + pid + "/" + name) // the process may have ended
+func procFile(pid, name string) string { return readText("/proc", pid, name) }
+
+func readText(path ...string) string {
+	text, _ := os.ReadFile(filepath.Join(path...)) // the process may have ended
 	return string(text)
 }
 
@@ -166,44 +169,48 @@ func (f *Finder) namesRoot(pid string) bool {
 }
 
 // Flag returns the last value of a flag among a kubelet's arguments, as that one wins.
-func Flag(args []string, name, otherwise string) (value string) {
-	value = otherwise
-	for i, arg := range args {
-		if key, rest, joined := strings.Cut(arg, "="); strings.ReplaceAll(key, "_", "-") != "--"+name {
-			continue
-		} else if joined {
-			value = rest
-		} else if i+1 < len(args) {
-			value = args[i+1]
+func Flag(args []string, name, otherwise string) string {
+	for i, arg := range slices.Backward(args) {
+		switch key, value, joined := strings.Cut(arg, "="); {
+		case strings.ReplaceAll(key, "_", "-") != "--"+name:
+		case joined:
+			return value
+		case i+1 < len(args):
+			return args[i+1]
 		}
 	}
-	return value
+	return otherwise
 }
 
-// search looks through the processes. It reads a command line only if the name
-// fits, as that read can hang. A kubelet in a container is another node's.
 func search() state.Kubelet {
-	entries, err := os.ReadDir("/proc")
+	pids, err := Candidates("/proc")
 	if err != nil || processID("1") == state.Other { // hidepid would hide the kubelet too
 		return state.Kubelet{State: state.KubeletUnknown}
 	}
-	for _, entry := range entries {
-		pid := entry.Name()
-		if _, err := strconv.Atoi(pid); err != nil {
-			continue
-		}
-		if name := procFile(pid, "comm"); !strings.HasPrefix(name, "kubel") && !strings.HasPrefix(name, "k3s") && name != "microshift\n" {
-			continue
-		}
-		if process := identify(pid); process != state.Other && namespaceDepth(pid) == namespaceDepth("self") {
+	for _, pid := range pids {
+		if process := identify(pid); process != state.Other {
 			return state.Kubelet{State: state.KubeletBypassing, Process: process}
 		}
 	}
 	return state.Kubelet{State: state.KubeletStopped}
 }
 
-func namespaceDepth(pid string) int {
-	_, rest, _ := strings.Cut(procFile(pid, "status"), "\nNSpid:")
-	line, _, _ := strings.Cut(rest, "\n")
-	return len(strings.Fields(line))
+var kubeletName = regexp.MustCompile(`^(kubel|k3s|microshift\n)`)
+
+// Candidates returns the processes in proc that may be this node's kubelet. It goes by
+// their names, as reading a command line can hang. A kubelet in a container is another node's.
+func Candidates(proc string) (pids []string, _ error) {
+	namespaceDepth := func(pid string) int {
+		_, rest, _ := strings.Cut(readText(proc, pid, "status"), "\nNSpid:")
+		line, _, _ := strings.Cut(rest, "\n")
+		return len(strings.Fields(line))
+	}
+	entries, err := os.ReadDir(proc)
+	for _, entry := range entries {
+		pid := entry.Name()
+		if entry.IsDir() && kubeletName.MatchString(readText(proc, pid, "comm")) && namespaceDepth(pid) == namespaceDepth("self") {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err
 }
