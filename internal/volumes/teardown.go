@@ -14,7 +14,7 @@ import (
 // which need the kubelet's plugins, and that is no error.
 //
 // It asks proceed before each volume, and stops if that says no. A volume that
-// fails holds up no other: the error names each one that stays, on one line.
+// fails holds up no other: the error names each one that stays.
 // TearDown may be repeated, and may run beside a kubelet that does the same.
 func TearDown(root, uid string, proceed func() bool) error {
 	pod, err := openPod(root, uid)
@@ -34,7 +34,7 @@ func TearDown(root, uid string, proceed func() bool) error {
 			continue
 		}
 		if !proceed() {
-			return also(failures, fmt.Errorf("%s stays: the pod may be active again", v))
+			return errors.Join(failures, fmt.Errorf("%s stays: the pod may be active again", v))
 		}
 		switch {
 		case v.Plugin == subpathsDir:
@@ -48,7 +48,7 @@ func TearDown(root, uid string, proceed func() bool) error {
 			err = removeVolume(pod, v)
 		}
 		if err != nil {
-			failures = also(failures, fmt.Errorf("%s stays: %w", v, err))
+			failures = errors.Join(failures, fmt.Errorf("%s stays: %w", v, err))
 		}
 	}
 	return failures
@@ -94,11 +94,4 @@ func removeVolume(pod *dir, v Volume) error {
 // inMemory reports whether m is a mount such as the kubelet makes for an emptyDir.
 func inMemory(m *mountinfo.Info) bool {
 	return m.Root == "/" && (m.FSType == "tmpfs" || m.FSType == "hugetlbfs")
-}
-
-func also(earlier, err error) error {
-	if earlier == nil {
-		return err
-	}
-	return fmt.Errorf("%w; %w", earlier, err)
 }
