@@ -103,7 +103,7 @@ func (cl *client) unreachable(ctx context.Context) error {
 }
 
 // orFile returns nil and calls read on the ledger file if err is because the proxy is down.
-func (cl *client) orFile(err error, read func(*admin.Server) error) error {
+func (cl *client) orFile(err error, read func(*admin.Reader) error) error {
 	if !errors.Is(err, errDown) {
 		return err
 	}
@@ -113,10 +113,13 @@ func (cl *client) orFile(err error, read func(*admin.Server) error) error {
 		return fmt.Errorf("%w; there is no ledger file in %s either", err, cl.stateDir)
 	case errors.Is(fileErr, fs.ErrPermission):
 		return fmt.Errorf("%w; to read the ledger file in %s instead, run as root", err, cl.stateDir)
-	case fileErr != nil:
+	case file == nil:
 		return fmt.Errorf("%w; nor can its file be read: %w", err, fileErr)
 	}
 	notice(cl.stderr, "%s at %s; read the ledger file in %s, which may be out of date", errDown, cl.socket, cl.stateDir)
+	if fileErr != nil {
+		notice(cl.stderr, "only the good records are shown, so pods may be missing: %s", fileErr)
+	}
 	cl.reportedDown = true
 	return read(file)
 }

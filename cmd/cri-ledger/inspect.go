@@ -29,7 +29,7 @@ func inspectCommand() *cobra.Command {
 		if err == nil && !isDocument(format) {
 			cl.noteObserving(ctx)
 		}
-		err = cl.orFile(err, func(file *admin.Server) (err error) {
+		err = cl.orFile(err, func(file *admin.Reader) (err error) {
 			reply, err = file.InspectPod(ctx, request)
 			return err
 		})

@@ -55,7 +55,7 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 	if err == nil && !printer.quiet && !isDocument(printer.format) {
 		cl.noteObserving(ctx)
 	}
-	err = cl.orFile(err, func(file *admin.Server) (err error) {
+	err = cl.orFile(err, func(file *admin.Reader) (err error) {
 		list, err = file.ListPods(ctx, request)
 		return err
 	})

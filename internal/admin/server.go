@@ -23,36 +23,41 @@ type Daemon interface {
 	Status() *adminpb.StatusResponse
 }
 
-// Server implements adminpb.AdminServer.
-type Server struct {
+// Reader answers the calls that only look at a ledger.
+type Reader struct {
 	adminpb.UnimplementedAdminServer
 
 	ledger *store.Ledger
-	daemon Daemon // nil when reading the file
+}
+
+// Server implements adminpb.AdminServer.
+type Server struct {
+	Reader
+
+	daemon Daemon
 }
 
 // New serves a running proxy's ledger.
-func New(ledger *store.Ledger, daemon Daemon) *Server { return &Server{ledger: ledger, daemon: daemon} }
+func New(ledger *store.Ledger, daemon Daemon) *Server { return &Server{Reader{ledger: ledger}, daemon} }
 
-// ReadFile serves the ledger in stateDir as it is on disk, for looking at only.
-func ReadFile(stateDir string) (*Server, error) {
+// ReadFile reads the ledger in stateDir as it is on disk. If the file is damaged
+// but has good pods, it returns a Reader of those along with the error.
+func ReadFile(stateDir string) (*Reader, error) {
 	ledger, err := store.Read(stateDir)
-	if err != nil {
+	if err != nil && len(ledger.Pods()) == 0 {
 		return nil, err
 	}
-	return &Server{ledger: ledger}, nil
+	return &Reader{ledger: ledger}, err
 }
 
-var errNoDaemon = status.Error(codes.Unavailable, "cri-ledger is not running")
-
 // ListPods returns every pod.
-func (s *Server) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
-	return &adminpb.ListPodsResponse{Pods: s.pods()}, nil
+func (r *Reader) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
+	return &adminpb.ListPodsResponse{Pods: r.pods()}, nil
 }
 
 // InspectPod returns one pod in full.
-func (s *Server) InspectPod(_ context.Context, req *adminpb.InspectPodRequest) (*adminpb.InspectPodResponse, error) {
-	p, err := s.find(req.GetPod())
+func (r *Reader) InspectPod(_ context.Context, req *adminpb.InspectPodRequest) (*adminpb.InspectPodResponse, error) {
+	p, err := r.find(req.GetPod())
 	if err != nil {
 		return nil, err
 	}
@@ -79,16 +84,10 @@ func (s *Server) SealPod(ctx context.Context, req *adminpb.SealPodRequest) (*adm
 
 // Status tells how the proxy is.
 func (s *Server) Status(context.Context, *adminpb.StatusRequest) (*adminpb.StatusResponse, error) {
-	if s.daemon == nil {
-		return nil, errNoDaemon
-	}
 	return s.daemon.Status(), nil
 }
 
 func (s *Server) order(ctx context.Context, name string, order state.Input) (before, after *state.Pod, err error) {
-	if s.daemon == nil {
-		return nil, nil, errNoDaemon
-	}
 	if before, err = s.find(name); err != nil {
 		return nil, nil, err
 	}
@@ -106,8 +105,8 @@ func expired(pod string) error {
 }
 
 // pods returns the pods that the operator has not had forgotten, in order.
-func (s *Server) pods() (pods []*adminpb.Pod) {
-	for _, p := range s.ledger.Pods() {
+func (r *Reader) pods() (pods []*adminpb.Pod) {
+	for _, p := range r.ledger.Pods() {
 		if !p.Summary().Forgotten {
 			pods = append(pods, summary(p))
 		}
@@ -119,16 +118,16 @@ func (s *Server) pods() (pods []*adminpb.Pod) {
 }
 
 // find resolves a UID, then a name, then a prefix of a UID.
-func (s *Server) find(name string) (*state.Pod, error) {
+func (r *Reader) find(name string) (*state.Pod, error) {
 	if name == "" {
 		return nil, status.Error(codes.InvalidArgument, "no pod named: give a UID, NAMESPACE/NAME or NAME")
 	}
-	if p := s.ledger.Pod(name); p != nil && p.Summary().Forgotten {
+	if p := r.ledger.Pod(name); p != nil && p.Summary().Forgotten {
 		return nil, status.Errorf(codes.FailedPrecondition, "pod %s was forgotten, and has not run since", p)
 	} else if p != nil {
 		return p, nil
 	}
-	pods := s.pods()
+	pods := r.pods()
 	matching := func(match func(*adminpb.Pod) bool) []*adminpb.Pod {
 		return slices.DeleteFunc(slices.Clone(pods), func(p *adminpb.Pod) bool { return !match(p) })
 	}
@@ -138,7 +137,7 @@ func (s *Server) find(name string) (*state.Pod, error) {
 	}
 	switch {
 	case len(found) == 1:
-		if p := s.ledger.Pod(found[0].Uid); p != nil {
+		if p := r.ledger.Pod(found[0].Uid); p != nil {
 			return p, nil
 		}
 		return nil, expired(name)

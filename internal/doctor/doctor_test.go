@@ -106,7 +106,7 @@ func TestExamine(t *testing.T) {
 				n.write("state/ledger.db", strings.Repeat("junk", 9000))
 				n.write("state/ledger.db.set-aside-1", "")
 			},
-			[]string{notRunning, noKubelet, "warning ledger: $state/ledger.db.set-aside-1*", "FAULT ledger: *ledger.db*"},
+			[]string{notRunning, noKubelet, "warning ledger: $state/ledger.db.set-aside-1*", "FAULT ledger: *ledger.db*-> *keeps the good records and sets the file aside"},
 		},
 		"what a running proxy reports": {
 			func(n *testNode) {

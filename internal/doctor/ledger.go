@@ -35,9 +35,10 @@ func (e *exam) checkLedger() {
 		e.ok(topic, "will be made in %s", dir)
 	case errors.Is(err, fs.ErrPermission):
 		e.add(Fault, topic, err.Error(), rootAdvice)
+	case errors.Is(err, ledgerfile.ErrDamaged):
+		e.add(Fault, topic, err.Error(), "check the disk; the next start keeps the good records and sets the file aside")
 	case err != nil:
-		e.add(Fault, topic, err.Error(),
-			"a damaged file is set aside at the next start; a newer one needs its release; one in use has a proxy at another listen path")
+		e.add(Fault, topic, err.Error(), "a newer file needs its release; one in use has a proxy at another listen path")
 	default:
 		e.ok(topic, "the file in %s is sound", dir)
 	}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.uber.org/zap"
+
+	"github.com/cri-ledger/cri-ledger/internal/store"
+	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+// writeLedger leaves a ledger file and no proxy. Each pod is named as its UID, and has taken its steps.
+func writeLedger(t *testing.T, pods map[string][]state.Input) (path string) {
+	dir := filepath.Join(sandbox(t), "state-dir")
+	ledger, err := store.Open(dir, "machine", zap.NewNop())
+	must(t, err)
+	for uid, steps := range pods {
+		must(t, ledger.Track(uid))
+		sandbox := state.Adopted{
+			Status: state.Status{Kind: state.Sandbox, ID: "s-" + uid, State: state.Running},
+			Pod:    &state.Identity{UID: uid, Namespace: "batch", Name: uid, Origin: state.FromAPI},
+		}
+		for _, in := range append([]state.Input{sandbox}, steps...) {
+			ledger.Step(uid, func() state.Observation { return state.Observation{} }, in)
+		}
+	}
+	must(t, ledger.Close())
+	return filepath.Join(dir, ledgerfile.Name)
+}
+
+func TestADamagedFileShowsItsGoodPods(t *testing.T) {
+	path := writeLedger(t, map[string][]state.Input{"good": nil, "spoilt": nil})
+	if stderr := start(t, "pods").wantExit(t, 0).stderr.String(); strings.Contains(stderr, "good records") {
+		t.Errorf("a sound file got the notice: %s", stderr)
+	}
+	file, err := os.ReadFile(path)
+	must(t, err)
+	must(t, os.WriteFile(path, bytes.ReplaceAll(file, []byte("s-spoilt"), []byte("x-spoilt")), 0o600))
+
+	const damage = "the record of pod spoilt fails its checksum"
+	pods := start(t, "pods", "-q").wantExit(t, 0)
+	same(t, pods.stdout.String(), "good\n")
+	contains(t, pods.stderr.String(), "only the good records", path, damage)
+
+	inspect := start(t, "inspect", "good", "-o", "json").wantExit(t, 0)
+	contains(t, inspect.stdout.String(), `"uid": "good"`)
+	contains(t, inspect.stderr.String(), damage)
+	contains(t, start(t, "inspect", "spoilt").wantExit(t, 1).stderr.String(), damage, `no pod "spoilt"`)
+}
