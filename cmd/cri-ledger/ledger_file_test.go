@@ -52,3 +52,30 @@ func TestADamagedFileShowsItsGoodPods(t *testing.T) {
 	contains(t, inspect.stderr.String(), damage)
 	contains(t, start(t, "inspect", "spoilt").wantExit(t, 1).stderr.String(), damage, `no pod "spoilt"`)
 }
+
+// The pods are real ones, so that this fails if package state words a hold differently.
+func TestTheTableShowsOnlyHoldsThatAreNews(t *testing.T) {
+	runs := func(uid string) state.Input {
+		return state.Adopted{Status: state.Status{Kind: state.Container, ID: "c-" + uid, SandboxID: "s-" + uid, Name: "main", State: state.Running}}
+	}
+	writeLedger(t, map[string][]state.Input{
+		"pending": nil,
+		"running": {runs("running")},
+		"lost":    {runs("lost"), state.NotFound{ID: "c-lost"}},
+		"sealed":  {runs("sealed"), state.Seal{Force: true}},
+	})
+	for name, want := range map[string]string{
+		"pending": "-",
+		"running": "-",
+		"lost":    "everything: the runtime has lost container main, which may still run",
+		"sealed":  "everything: a container runs",
+	} {
+		for _, format := range []string{"table", "wide"} {
+			if got := succeeds(t, "pods", "--name", name, "-o", format); !strings.HasSuffix(got, "  "+want+"\n") {
+				t.Errorf("want HELD to be %q:\n%s", want, got)
+			}
+		}
+	}
+	contains(t, succeeds(t, "pods", "--name", "running", "-o", "json"), "everything: a container runs")
+	contains(t, succeeds(t, "inspect", "running"), "everything: a container runs")
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 var phases = []string{"Pending", "Running", "Stopped", "Succeeded", "Failed"}
@@ -60,17 +61,34 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 		list, err = file.ListPods(ctx, request)
 		return err
 	})
+	show := func() error {
+		pods := filter.apply(list)
+		for _, p := range pods {
+			if !isDocument(printer.format) && isRoutine(p) {
+				p.Held = nil
+			}
+		}
+		return printer.print(pods)
+	}
 	if err == nil {
-		err = printer.print(filter.apply(list))
+		err = show()
 	}
 	for err == nil && watch && sleep(ctx, listInterval) {
 		if list, err = cl.ListPods(ctx, request); ctx.Err() != nil || cl.rideOut(err) {
 			err = nil
 		} else if err == nil {
-			err = printer.print(filter.apply(list))
+			err = show()
 		}
 	}
 	return err
+}
+
+// isRoutine reports whether a pod holds everything only because it is not over
+// yet, which is no news. The same hold on a terminal or gone pod needs explaining.
+func isRoutine(p *adminpb.Pod) bool {
+	held := cell(p.GetHeld()...)
+	return !p.GetGone() && !state.Phase(p.GetPhase()).Terminal() &&
+		(held == "everything: a container runs" || held == "everything: there is no proof that the pod is over")
 }
 
 // filter picks pods for pods and wait --all.
@@ -166,17 +184,17 @@ func podRow(p *adminpb.Pod, wide bool) []string {
 }
 
 func podState(p *adminpb.Pod) string {
-	state := "inactive"
+	word := "inactive"
 	switch {
 	case p.GetActive():
-		state = "active"
+		word = "active"
 	case p.GetReclaimed():
-		state = "reclaimed"
+		word = "reclaimed"
 	}
 	if p.GetGone() {
-		state += ",gone"
+		word += ",gone"
 	}
-	return state
+	return word
 }
 
 func podName(p *adminpb.Pod) string { return p.GetNamespace() + "/" + p.GetName() }

@@ -106,3 +106,12 @@ func TestWatchPrintsChangesAcrossARestart(t *testing.T) {
 	watch.interrupt()
 	same(t, watch.wantExit(t, 0).stdout.String(), "0123456789abcdef\nu3\nu2\nu3\n")
 }
+
+func TestARunningContainerIsNewsIfThePodIsGoneOrAwaited(t *testing.T) {
+	const hold = "everything: a container runs"
+	newProxy(t,
+		&adminpb.Pod{Uid: "u1", Name: "deleted", Phase: "Running", Active: true, Gone: true, Held: []string{hold}},
+		&adminpb.Pod{Uid: "u2", Name: "web", Phase: "Running", Active: true, Held: []string{hold}})
+	contains(t, succeeds(t, "pods", "--name", "deleted"), hold)
+	contains(t, start(t, "wait", "web", "--timeout", "0").wantExit(t, 124).stdout.String(), hold)
+}
