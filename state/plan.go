@@ -139,10 +139,10 @@ func (p *Pod) Plan(policy Policy, holdings Holdings) (actions []Action, holds []
 }
 
 func (p *pod) whyUntouchable() string {
-	switch r := p.newest((*Record).MayRun); {
-	case r != nil && r.Lost():
-		return ending(r)
+	switch r := p.newest((*Record).isMissing); {
 	case r != nil:
+		return ending(r)
+	case p.running():
 		return "a container runs"
 	case p.active():
 		return "there is no proof that the pod is over"

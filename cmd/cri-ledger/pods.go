@@ -197,4 +197,4 @@ func podState(p *adminpb.Pod) string {
 	return word
 }
 
-func podName(p *adminpb.Pod) string { return p.GetNamespace() + "/" + p.GetName() }
+func podName(p *adminpb.Pod) string { return cell(p.GetNamespace()) + "/" + cell(p.GetName()) }

@@ -19,7 +19,7 @@ func (e *exam) checkLedger() {
 	const topic = "ledger"
 	dir := e.Config.StateDir
 	for _, file := range ledgerfile.SetAside(dir) {
-		e.add(Warning, topic, file+" was set aside as damaged or another machine's, and its evidence is not in use",
+		e.add(Warning, topic, file+" was set aside as damaged or another machine's, so evidence may be missing",
 			"check the disk unless it was cloned, then delete the file")
 	}
 	if e.status != nil {
