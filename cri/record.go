@@ -64,6 +64,28 @@ func ParseCreate(req Raw) (state.Call, Made, error) {
 	}, err
 }
 
+// ParseTrace reads a request for [state.AfterCut], and reports whether it is one that matters there.
+func ParseTrace(verb state.Verb, req Raw) (_ state.Trace, matters bool) {
+	t := state.Trace{Verb: verb}
+	switch verb {
+	case state.CreateContainer:
+		call, _, err := ParseCreate(req)
+		t.Target, t.Name = call.Target, call.Name
+		return t, err == nil
+	case state.StopContainer, state.StopSandbox: // the second is the first with no timeout
+		var r runtimeapi.StopContainerRequest
+		err := proto.Unmarshal(req, &r)
+		t.Target, t.Timeout = r.GetContainerId(), time.Duration(r.GetTimeout())*time.Second
+		return t, err == nil
+	case state.Hook: // a probe has a timeout
+		var r runtimeapi.ExecSyncRequest
+		err := proto.Unmarshal(req, &r)
+		t.Target = r.GetContainerId()
+		return t, err == nil && r.GetTimeout() == 0
+	}
+	return t, false
+}
+
 // Decode reads the whole status, and for a sandbox what that says of its pod. A
 // container's SandboxID is not in it: only lists and requests have that.
 func (p PartialStatus) Decode(kind state.Kind) (state.Status, *state.Identity, error) {

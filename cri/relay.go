@@ -45,12 +45,13 @@ func (c *Call) Reply(reply Raw) error { return c.Client.SendMsg(&reply) }
 // whatever was scanned from it.
 func (c *Call) Finish(reply Raw) error { return c.Client.SendMsg((*borrowed)(&reply)) }
 
-// Forward makes a unary call to the runtime, and returns the reply unsent.
-func (c *Call) Forward(req Raw) (Raw, state.Outcome, error) {
-	a, err := c.Runtime.invoke(outgoing(c.Client.Context()), c.Method, req)
+// Forward makes a unary call to the runtime under ctx, which must have the
+// values of the client's, and returns the reply unsent.
+func (c *Call) Forward(ctx context.Context, req Raw) (Raw, state.Outcome, error) {
+	a, err := c.Runtime.invoke(outgoing(ctx), c.Method, req)
 	_ = c.Client.SetHeader(a.header) // fails only if the client has left
 	c.Client.SetTrailer(a.trailer)
-	return a.reply, a.outcome(c.Client.Context(), err), err
+	return a.reply, a.outcome(ctx, err), err
 }
 
 // answer is all that came back from a unary call.

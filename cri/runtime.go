@@ -59,6 +59,16 @@ func (r Runtime) List(ctx context.Context, kind state.Kind, f Filter) (_ []Item,
 	return ScanList(kind, reply)
 }
 
+// Containers returns the sandbox, name and state of every container, by id.
+func (r Runtime) Containers(ctx context.Context) (map[string]state.Status, error) {
+	reply, err := runtimeapi.NewRuntimeServiceClient(r.Conn).ListContainers(ctx, &runtimeapi.ListContainersRequest{})
+	all := map[string]state.Status{}
+	for _, c := range reply.GetContainers() {
+		all[c.GetId()] = state.Status{SandboxID: c.GetPodSandboxId(), Name: c.GetMetadata().GetName(), State: stateOf(state.Container, int32(c.GetState()))}
+	}
+	return all, err
+}
+
 // Traits is how one runtime differs from another.
 type Traits struct {
 	Name, Version string
@@ -90,7 +100,7 @@ func (r Runtime) Traits(ctx context.Context) (*Traits, error) {
 
 // Events hands each of the runtime's container events to each, until the stream ends.
 func (r Runtime) Events(ctx context.Context, each func(Raw)) error {
-	stream, err := runtimeapi.NewRuntimeServiceClient(r.Conn).GetContainerEvents(ctx, &runtimeapi.GetEventsRequest{})
+	stream, err := runtimeapi.NewRuntimeServiceClient(r.Conn).GetContainerEvents(ctx, &runtimeapi.GetEventsRequest{}, grpc.WaitForReady(true))
 	for err == nil {
 		var event Raw
 		if err = stream.RecvMsg(&event); err == nil {

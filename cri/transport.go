@@ -58,14 +58,16 @@ func SocketPath(endpoint string) (string, error) {
 // Dial returns a connection that is made when it is first used, and made again
 // within a fraction of a second of the server's return. Until then calls fail
 // at once with Unavailable. It carries raw and generated messages alike.
-func Dial(path string) (*grpc.ClientConn, error) {
+func Dial(path string) (*grpc.ClientConn, error) { return dial(path, Lean) }
+
+func dial(path string, wrap func(*net.UnixConn) (net.Conn, error)) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			conn, err := (&net.Dialer{}).DialUnix(ctx, "unix", nil, &net.UnixAddr{Name: path, Net: "unix"})
 			if err != nil {
 				return nil, err
 			}
-			return Lean(conn)
+			return wrap(conn)
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{

@@ -815,7 +815,7 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 type StatusResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
-	// enforce or observe.
+	// enforce or observe, or forward while the proxy cannot protect.
 	Mode            string `protobuf:"bytes,2,opt,name=mode,proto3" json:"mode,omitempty"`
 	RuntimeEndpoint string `protobuf:"bytes,3,opt,name=runtime_endpoint,json=runtimeEndpoint,proto3" json:"runtime_endpoint,omitempty"`
 	StateDir        string `protobuf:"bytes,4,opt,name=state_dir,json=stateDir,proto3" json:"state_dir,omitempty"`
@@ -829,6 +829,14 @@ type StatusResponse struct {
 	// When a kubelet last listed pods through the proxy. Unset if none has.
 	KubeletSeenAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=kubelet_seen_at,json=kubeletSeenAt,proto3" json:"kubelet_seen_at,omitempty"`
 	Sources       []*Source              `protobuf:"bytes,10,rep,name=sources,proto3" json:"sources,omitempty"`
+	// Why the proxy does not run with the present settings, and what it does instead. Empty if it does.
+	Degraded string `protobuf:"bytes,11,opt,name=degraded,proto3" json:"degraded,omitempty"`
+	// Why metrics are not served. Empty if they are, or are not asked for.
+	MetricsError string `protobuf:"bytes,12,opt,name=metrics_error,json=metricsError,proto3" json:"metrics_error,omitempty"`
+	// The settings in use, by key. The key config has their file.
+	Settings map[string]string `protobuf:"bytes,13,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The keys that a flag or a variable of the proxy sets, whatever the file says.
+	Overridden    []string `protobuf:"bytes,14,rep,name=overridden,proto3" json:"overridden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -933,6 +941,115 @@ func (x *StatusResponse) GetSources() []*Source {
 	return nil
 }
 
+func (x *StatusResponse) GetDegraded() string {
+	if x != nil {
+		return x.Degraded
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetMetricsError() string {
+	if x != nil {
+		return x.MetricsError
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetSettings() map[string]string {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetOverridden() []string {
+	if x != nil {
+		return x.Overridden
+	}
+	return nil
+}
+
+type ReloadRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The variables that begin with CRI_LEDGER_, as KEY=VALUE.
+	Environment   []string `protobuf:"bytes,1,rep,name=environment,proto3" json:"environment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReloadRequest) Reset() {
+	*x = ReloadRequest{}
+	mi := &file_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReloadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReloadRequest) ProtoMessage() {}
+
+func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
+func (*ReloadRequest) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ReloadRequest) GetEnvironment() []string {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
+type ReloadResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReloadResponse) Reset() {
+	*x = ReloadResponse{}
+	mi := &file_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReloadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReloadResponse) ProtoMessage() {}
+
+func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
+func (*ReloadResponse) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{14}
+}
+
 type Source struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// api-server, pods-api or pod-directories.
@@ -946,7 +1063,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1075,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1088,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{13}
+	return file_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Source) GetName() string {
@@ -1060,7 +1177,7 @@ const file_admin_proto_rawDesc = "" +
 	"\x0fSealPodResponse\x12#\n" +
 	"\x03pod\x18\x01 \x01(\v2\x11.criledger.v1.PodR\x03pod\x12%\n" +
 	"\x0ealready_sealed\x18\x02 \x01(\bR\ralreadySealed\"\x0f\n" +
-	"\rStatusRequest\"\x82\x03\n" +
+	"\rStatusRequest\"\xe8\x04\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\tR\x04mode\x12)\n" +
@@ -1072,18 +1189,31 @@ const file_admin_proto_rawDesc = "" +
 	"\tset_aside\x18\b \x03(\tR\bsetAside\x12B\n" +
 	"\x0fkubelet_seen_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\rkubeletSeenAt\x12.\n" +
 	"\asources\x18\n" +
-	" \x03(\v2\x14.criledger.v1.SourceR\asources\"J\n" +
+	" \x03(\v2\x14.criledger.v1.SourceR\asources\x12\x1a\n" +
+	"\bdegraded\x18\v \x01(\tR\bdegraded\x12#\n" +
+	"\rmetrics_error\x18\f \x01(\tR\fmetricsError\x12F\n" +
+	"\bsettings\x18\r \x03(\v2*.criledger.v1.StatusResponse.SettingsEntryR\bsettings\x12\x1e\n" +
+	"\n" +
+	"overridden\x18\x0e \x03(\tR\n" +
+	"overridden\x1a;\n" +
+	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
+	"\rReloadRequest\x12 \n" +
+	"\venvironment\x18\x01 \x03(\tR\venvironment\"\x10\n" +
+	"\x0eReloadResponse\"J\n" +
 	"\x06Source\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06synced\x18\x02 \x01(\bR\x06synced\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error2\xfe\x02\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error2\xc3\x03\n" +
 	"\x05Admin\x12I\n" +
 	"\bListPods\x12\x1d.criledger.v1.ListPodsRequest\x1a\x1e.criledger.v1.ListPodsResponse\x12O\n" +
 	"\n" +
 	"InspectPod\x12\x1f.criledger.v1.InspectPodRequest\x1a .criledger.v1.InspectPodResponse\x12L\n" +
 	"\tForgetPod\x12\x1e.criledger.v1.ForgetPodRequest\x1a\x1f.criledger.v1.ForgetPodResponse\x12F\n" +
 	"\aSealPod\x12\x1c.criledger.v1.SealPodRequest\x1a\x1d.criledger.v1.SealPodResponse\x12C\n" +
-	"\x06Status\x12\x1b.criledger.v1.StatusRequest\x1a\x1c.criledger.v1.StatusResponseB0Z.github.com/cri-ledger/cri-ledger/proto;adminpbb\x06proto3"
+	"\x06Status\x12\x1b.criledger.v1.StatusRequest\x1a\x1c.criledger.v1.StatusResponse\x12C\n" +
+	"\x06Reload\x12\x1b.criledger.v1.ReloadRequest\x1a\x1c.criledger.v1.ReloadResponseB0Z.github.com/cri-ledger/cri-ledger/proto;adminpbb\x06proto3"
 
 var (
 	file_admin_proto_rawDescOnce sync.Once
@@ -1097,7 +1227,7 @@ func file_admin_proto_rawDescGZIP() []byte {
 	return file_admin_proto_rawDescData
 }
 
-var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_admin_proto_goTypes = []any{
 	(*Pod)(nil),                   // 0: criledger.v1.Pod
 	(*Record)(nil),                // 1: criledger.v1.Record
@@ -1112,12 +1242,15 @@ var file_admin_proto_goTypes = []any{
 	(*SealPodResponse)(nil),       // 10: criledger.v1.SealPodResponse
 	(*StatusRequest)(nil),         // 11: criledger.v1.StatusRequest
 	(*StatusResponse)(nil),        // 12: criledger.v1.StatusResponse
-	(*Source)(nil),                // 13: criledger.v1.Source
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*ReloadRequest)(nil),         // 13: criledger.v1.ReloadRequest
+	(*ReloadResponse)(nil),        // 14: criledger.v1.ReloadResponse
+	(*Source)(nil),                // 15: criledger.v1.Source
+	nil,                           // 16: criledger.v1.StatusResponse.SettingsEntry
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
 }
 var file_admin_proto_depIdxs = []int32{
-	14, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	14, // 1: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
+	17, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	17, // 1: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 2: criledger.v1.ListPodsResponse.pods:type_name -> criledger.v1.Pod
 	0,  // 3: criledger.v1.InspectPodResponse.pod:type_name -> criledger.v1.Pod
 	1,  // 4: criledger.v1.InspectPodResponse.sandboxes:type_name -> criledger.v1.Record
@@ -1125,23 +1258,26 @@ var file_admin_proto_depIdxs = []int32{
 	2,  // 6: criledger.v1.InspectPodResponse.history:type_name -> criledger.v1.Event
 	0,  // 7: criledger.v1.ForgetPodResponse.pod:type_name -> criledger.v1.Pod
 	0,  // 8: criledger.v1.SealPodResponse.pod:type_name -> criledger.v1.Pod
-	14, // 9: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
-	13, // 10: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
-	3,  // 11: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
-	5,  // 12: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
-	7,  // 13: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
-	9,  // 14: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
-	11, // 15: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
-	4,  // 16: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
-	6,  // 17: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
-	8,  // 18: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
-	10, // 19: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
-	12, // 20: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	17, // 9: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
+	15, // 10: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
+	16, // 11: criledger.v1.StatusResponse.settings:type_name -> criledger.v1.StatusResponse.SettingsEntry
+	3,  // 12: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
+	5,  // 13: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
+	7,  // 14: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
+	9,  // 15: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
+	11, // 16: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
+	13, // 17: criledger.v1.Admin.Reload:input_type -> criledger.v1.ReloadRequest
+	4,  // 18: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
+	6,  // 19: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
+	8,  // 20: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
+	10, // 21: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
+	12, // 22: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
+	14, // 23: criledger.v1.Admin.Reload:output_type -> criledger.v1.ReloadResponse
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_admin_proto_init() }
@@ -1156,7 +1292,7 @@ func file_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_admin_proto_rawDesc), len(file_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,6 +30,7 @@ const (
 	Admin_ForgetPod_FullMethodName  = "/criledger.v1.Admin/ForgetPod"
 	Admin_SealPod_FullMethodName    = "/criledger.v1.Admin/SealPod"
 	Admin_Status_FullMethodName     = "/criledger.v1.Admin/Status"
+	Admin_Reload_FullMethodName     = "/criledger.v1.Admin/Reload"
 )
 
 // AdminClient is the client API for Admin service.
@@ -46,6 +47,9 @@ type AdminClient interface {
 	SealPod(ctx context.Context, in *SealPodRequest, opts ...grpc.CallOption) (*SealPodResponse, error)
 	// Status tells how the proxy is set up and whether it is well.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
+	// Reload hands over to the installed program and the present settings. It is
+	// for the service unit, and fails if the proxy has to go on as it is.
+	Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error)
 }
 
 type adminClient struct {
@@ -106,6 +110,16 @@ func (c *adminClient) Status(ctx context.Context, in *StatusRequest, opts ...grp
 	return out, nil
 }
 
+func (c *adminClient) Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReloadResponse)
+	err := c.cc.Invoke(ctx, Admin_Reload_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -120,6 +134,9 @@ type AdminServer interface {
 	SealPod(context.Context, *SealPodRequest) (*SealPodResponse, error)
 	// Status tells how the proxy is set up and whether it is well.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
+	// Reload hands over to the installed program and the present settings. It is
+	// for the service unit, and fails if the proxy has to go on as it is.
+	Reload(context.Context, *ReloadRequest) (*ReloadResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -144,6 +161,9 @@ func (UnimplementedAdminServer) SealPod(context.Context, *SealPodRequest) (*Seal
 }
 func (UnimplementedAdminServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
+}
+func (UnimplementedAdminServer) Reload(context.Context, *ReloadRequest) (*ReloadResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reload not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -256,6 +276,24 @@ func _Admin_Status_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Reload_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReloadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Reload(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Reload_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Reload(ctx, req.(*ReloadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -282,6 +320,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Status",
 			Handler:    _Admin_Status_Handler,
+		},
+		{
+			MethodName: "Reload",
+			Handler:    _Admin_Reload_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -2,10 +2,11 @@ package shim
 
 import (
 	"context"
+	"errors"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -22,21 +23,35 @@ func (s daemon) Order(ctx context.Context, p *state.Pod, order state.Input) (*st
 
 func (s daemon) Status() *adminpb.StatusResponse {
 	_, diskErr := s.ledger.Health()
+	files := s.ledger.Files()
 	reply := &adminpb.StatusResponse{
 		Version: s.cfg.Version, Mode: s.mode(),
 		RuntimeEndpoint: s.cfg.RuntimeEndpoint, StateDir: s.cfg.StateDir, KubeletRoot: s.cfg.KubeletRoot,
-		RuntimeError: errorText(s.runtimeFault.get()), LedgerError: errorText(diskErr), SetAside: ledgerfile.SetAside(s.cfg.StateDir),
-		Sources: s.sources(),
+		RuntimeError: errorText(s.runtimeFault.get()), LedgerError: errorText(diskErr), SetAside: files.SetAside,
+		Sources: s.sources(), MetricsError: errorText(s.metrics.fault.get()),
 	}
 	if at := s.kubeletSeen.Load(); at != nil {
 		reply.KubeletSeenAt = timestamppb.New(*at)
 	}
+	if s.cfg.Service != nil {
+		s.cfg.Service.Describe(reply)
+	}
 	return reply
+}
+
+func (s daemon) Reload(ctx context.Context, environment []string) error {
+	if s.cfg.Service == nil {
+		return errors.ErrUnsupported
+	}
+	return s.cfg.Service.Reload(ctx, environment)
 }
 
 func (s *Server) sources() (sources []*adminpb.Source) {
 	add := func(name string, err error) {
 		sources = append(sources, &adminpb.Source{Name: name, Synced: err == nil, Error: errorText(err)})
+	}
+	if s.cfg.ForwardOnly {
+		return nil
 	}
 	if s.api != nil {
 		_, err := s.api.Roster()
@@ -52,5 +67,5 @@ func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return err.Error()
+	return strings.ToValidUTF8(err.Error(), "\uFFFD")
 }

@@ -96,11 +96,11 @@ func (s *Server) fanOut(ctx context.Context, verb state.Verb, containers []strin
 // driveCall is drive for a client's call. If p is nil the call is only forwarded.
 func (s *Server) driveCall(c *call, p *state.Pod, about state.Call, made cri.Made) (reply cri.Raw, err error) {
 	if p == nil {
-		return c.forward()
+		return s.relay(c)
 	}
-	c.uid, about.Caller = p.UID(), c.caller
+	c.uid, c.postStart, about.Caller = p.UID(), p.HasPostStart(about.Target), c.caller
 	err = s.drive(c.context(), p, about, func() (ended state.CallEnded, err error) {
-		reply, ended.Outcome, err = c.Forward(c.req)
+		reply, ended.Outcome, err = s.forward(c)
 		if id := cri.ScanID(reply); made != nil && id != "" {
 			ended.Made = new(made(strings.Clone(id)))
 			ended.Made.SandboxID = about.Target
@@ -113,7 +113,7 @@ func (s *Server) driveCall(c *call, p *state.Pod, about state.Call, made cri.Mad
 func (s *Server) runSandbox(c *call) (cri.Raw, error) {
 	about, made, err := cri.ParseRun(c.req)
 	if err != nil || !s.track(about.Pod.UID) {
-		return c.forward()
+		return s.relay(c)
 	}
 	return s.driveCall(c, s.ledger.Pod(about.Pod.UID), about, made)
 }
@@ -121,7 +121,7 @@ func (s *Server) runSandbox(c *call) (cri.Raw, error) {
 func (s *Server) createContainer(c *call) (cri.Raw, error) {
 	about, made, err := cri.ParseCreate(c.req)
 	if err != nil {
-		return c.forward()
+		return s.relay(c)
 	}
 	p, sandbox := s.find(c.context(), about.Verb, state.Sandbox, about.Target)
 	about.Target = sandbox.ID

@@ -120,7 +120,7 @@ func (s *Server) mergeReplies(c *call, replies ...cri.Raw) iter.Seq[state.Tombst
 
 // list serves ListPodSandbox and ListContainers.
 func (s *Server) list(c *call) (cri.Raw, error) {
-	reply, err := c.forward()
+	reply, err := s.relay(c)
 	if err != nil {
 		return nil, err
 	}

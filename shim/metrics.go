@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -19,7 +17,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -27,7 +24,8 @@ import (
 // scrape. Every label value comes from a fixed set.
 type metrics struct {
 	server   *Server
-	listener net.Listener // nil if metrics are off
+	listener net.Listener // nil while metrics are not served
+	fault    fault
 
 	calls, decisions, failures *prometheus.CounterVec
 	durations                  *prometheus.HistogramVec
@@ -44,6 +42,7 @@ var (
 	backlog      = describe("reclaim_backlog", "Inactive pods that still hold something after their grace.")
 	sourceSynced = describe("source_synced", "Whether a source of facts about pods works.", "source")
 	runtimeUp    = describe("runtime_up", "Whether the runtime answered the last list.")
+	degraded     = describe("degraded", "Whether the proxy has fallen back on earlier settings, or only forwards.")
 	storeHealthy = describe("store_healthy", "Whether changes to the ledger reach the disk.")
 	storeCommits = describe("store_commits_total", "Commits to the ledger file.")
 	storeSize    = describe("store_size_bytes", "Size of the ledger file.")
@@ -73,13 +72,18 @@ func newMetrics(s *Server) *metrics {
 	return m
 }
 
-func (m *metrics) listen() (err error) {
-	if address := m.server.cfg.MetricsAddress; address != "" {
-		if m.listener, err = net.Listen("tcp", address); err != nil {
-			return fmt.Errorf("--metrics-address: %w", err)
-		}
+// listen never fails the proxy: serve tries again.
+func (m *metrics) listen() {
+	address := m.server.cfg.MetricsAddress
+	if address == "" {
+		return
 	}
-	return nil
+	listener, err := net.Listen("tcp", address)
+	if m.listener = listener; err != nil && m.fault.get() == nil {
+		m.fault.set(err)
+		m.server.log.Error("metrics are not served: check metrics-address", zap.Error(err))
+	}
+	m.fault.set(err)
 }
 
 func (m *metrics) decision(kind state.EventKind) prometheus.Counter {
@@ -113,6 +117,14 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	flag := map[bool]int{true: 1}
 
+	status := daemon{s}.Status()
+	gauge(buildInfo, 1, s.cfg.Version, s.mode())
+	gauge(degraded, flag[status.GetDegraded() != ""])
+	gauge(runtimeUp, flag[status.GetRuntimeError() == ""])
+	if s.cfg.ForwardOnly {
+		return
+	}
+
 	phases := map[state.Phase]int{state.PodPending: 0, state.PodRunning: 0, state.PodStopped: 0, state.PodSucceeded: 0, state.PodFailed: 0}
 	kinds := map[state.Kind]int{state.Sandbox: 0, state.Container: 0}
 	overdue := 0
@@ -131,27 +143,24 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	for kind, n := range kinds {
 		gauge(tombstones, n, string(kind))
 	}
-	for _, source := range s.sources() {
+	for _, source := range status.GetSources() {
 		gauge(sourceSynced, flag[source.GetSynced()], source.GetName())
 	}
-	commits, diskErr := s.ledger.Health()
-	size := 0
-	if info, err := os.Stat(filepath.Join(s.cfg.StateDir, ledgerfile.Name)); err == nil {
-		size = int(info.Size())
-	}
-	gauge(buildInfo, 1, s.cfg.Version, s.mode())
+	commits, _ := s.ledger.Health()
 	gauge(backlog, overdue)
-	gauge(runtimeUp, flag[s.runtimeFault.get() == nil])
-	gauge(storeHealthy, flag[diskErr == nil])
-	gauge(storeSize, size)
-	gauge(storeAside, len(ledgerfile.SetAside(s.cfg.StateDir)))
+	gauge(storeHealthy, flag[status.GetLedgerError() == ""])
+	gauge(storeSize, int(s.ledger.Files().Size))
+	gauge(storeAside, len(status.GetSetAside()))
 	out <- prometheus.MustNewConstMetric(storeCommits, prometheus.CounterValue, float64(commits))
 }
 
 // serve serves /metrics, /healthz and /readyz until ctx ends.
 func (m *metrics) serve(ctx context.Context) {
-	if m.listener == nil {
-		return
+	for m.listener == nil {
+		if m.server.cfg.MetricsAddress == "" || !sleep(ctx, time.Second) {
+			return
+		}
+		m.listen()
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m, m.calls, m.decisions, m.failures, m.durations,

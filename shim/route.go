@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,12 +24,19 @@ type call struct {
 	kind state.Kind
 	// uid is that of the pod that the reply is about, if it is about one.
 	uid string
+	// verb is the method's own name.
+	verb state.Verb
+	// postStart is set for the start of a container that is known to have such a hook.
+	postStart bool
+	// unsent is set while the call counts in Server.unsent.
+	unsent bool
 }
 
 func (c *call) context() context.Context { return c.Client.Context() }
 
-func (c *call) forward() (cri.Raw, error) {
-	reply, _, err := c.Forward(c.req)
+// relay serves a unary call that the ledger has no part in.
+func (s *Server) relay(c *call) (cri.Raw, error) {
+	reply, _, err := s.forward(c)
 	return reply, err
 }
 
@@ -50,7 +58,6 @@ const unknownMethod = "other"
 // newRoutes lists every call that the proxy looks into.
 func (s *Server) newRoutes() map[string]*route {
 	routes := map[string]*route{
-		runtimeapi.RuntimeService_Status_FullMethodName:             {unary: s.runtimeStatus},
 		runtimeapi.RuntimeService_GetContainerEvents_FullMethodName: {stream: s.events},
 
 		runtimeapi.RuntimeService_RunPodSandbox_FullMethodName:   {kind: state.Sandbox, unary: s.runSandbox},
@@ -68,9 +75,12 @@ func (s *Server) newRoutes() map[string]*route {
 		runtimeapi.RuntimeService_ContainerStatus_FullMethodName:  {kind: state.Container, unary: s.status},
 		runtimeapi.RuntimeService_StopContainer_FullMethodName:    {kind: state.Container, unary: s.byID(state.Stop)},
 		runtimeapi.RuntimeService_RemoveContainer_FullMethodName:  {kind: state.Container, unary: s.byID(state.Remove)},
-
-		unknownMethod: {done: s.metrics.callRecorder(unknownMethod)},
 	}
+	if s.cfg.ForwardOnly {
+		routes = map[string]*route{runtimeapi.RuntimeService_GetContainerEvents_FullMethodName: {stream: s.events}}
+	}
+	routes[runtimeapi.RuntimeService_Status_FullMethodName] = &route{unary: s.runtimeStatus}
+	routes[unknownMethod] = &route{done: s.metrics.callRecorder(unknownMethod)}
 	add := func(service, method string, fallback *route) {
 		name := "/" + service + "/" + method
 		if routes[name] == nil {
@@ -80,7 +90,7 @@ func (s *Server) newRoutes() map[string]*route {
 	}
 	for _, service := range []*grpc.ServiceDesc{&runtimeapi.RuntimeService_ServiceDesc, &runtimeapi.ImageService_ServiceDesc} {
 		for _, m := range service.Methods {
-			add(service.ServiceName, m.MethodName, &route{unary: (*call).forward})
+			add(service.ServiceName, m.MethodName, &route{unary: s.relay})
 		}
 		for _, m := range service.Streams {
 			add(service.ServiceName, m.StreamName, &route{})
@@ -98,12 +108,26 @@ func (s *Server) handle(client grpc.ServerStream) error {
 		r = s.routes[unknownMethod]
 	}
 	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: callerOf(client.Context()), kind: r.kind}
-	if r.runtime && c.caller != state.Other && s.kubelet.Called(c.caller) {
+	c.verb = state.Verb(path.Base(method))
+	if c.unsent = r.unary != nil; c.unsent {
+		s.unsent.Add(1)
+		defer s.markSent(c)
+	}
+	if r.runtime && c.caller != state.Other && s.cfg.ForwardOnly {
+		s.kubeletSeen.Store(new(start))
+	} else if r.runtime && c.caller != state.Other && s.kubelet.Called(c.caller) {
 		s.refreshAll()
 	}
 	err := s.serve(r, c)
 	r.done(start, err)
 	return err
+}
+
+func (s *Server) markSent(c *call) {
+	if c.unsent {
+		c.unsent = false
+		s.unsent.Add(-1)
+	}
 }
 
 func (s *Server) serve(r *route, c *call) (err error) {
@@ -118,6 +142,11 @@ func (s *Server) serve(r *route, c *call) (err error) {
 	case r.stream != nil:
 		return r.stream(c)
 	}
+	end, err := s.admit(c)
+	if err != nil {
+		return err
+	}
+	defer end()
 	reply, err := r.unary(c)
 	if r.kind != "" {
 		s.flushOwed(c)

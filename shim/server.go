@@ -13,6 +13,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -22,16 +23,13 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/cri"
-	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/internal/reclaim"
 	"github.com/cri-ledger/cri-ledger/internal/store"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
-
-// drainWait is how long calls in flight may take to finish at shutdown.
-const drainWait = 10 * time.Second
 
 // Config holds the settings of `cri-ledger serve`.
 type Config struct {
@@ -45,6 +43,21 @@ type Config struct {
 	Listener net.Listener
 	// CgroupRoot is where the hierarchies are mounted: /sys/fs/cgroup if empty.
 	CgroupRoot string
+
+	// ForwardOnly does without the ledger, and so without all protection.
+	ForwardOnly bool
+	// Keep, if set, is handed each socket to the runtime, to keep a copy of outside the process.
+	Keep func(syscall.Conn)
+	// Service, if set, is what runs the proxy.
+	Service Service
+}
+
+// Service is the part of the admin API that is about the process, not the pods.
+type Service interface {
+	// Describe adds the settings to a status, and why they are not the present ones.
+	Describe(*adminpb.StatusResponse)
+	// Reload hands over to a new process, which gets these variables.
+	Reload(ctx context.Context, environment []string) error
 }
 
 // Server is the proxy.
@@ -52,14 +65,21 @@ type Server struct {
 	cfg       Config
 	log       *zap.Logger
 	ledger    *store.Ledger
-	conn      *grpc.ClientConn
+	conn      *cri.Connection
 	runtime   cri.Runtime
 	listener  net.Listener
 	peers     peerCredentials
 	routes    map[string]*route
 	metrics   *metrics
 	reclaimer *reclaim.Reclaimer
+	journal   *inflight.Journal
+	life      inflight.Entry
 	serving   context.Context // ends when shutdown begins
+
+	// retiring is closed by Retire, and released once another Server can take over.
+	retiring, released chan struct{}
+	// unsent counts the calls that have arrived and are not yet with the runtime.
+	unsent atomic.Int32
 
 	api     *kubelet.APIServer // nil without a kubeconfig
 	podsAPI *kubelet.PodsAPI
@@ -77,40 +97,53 @@ type Server struct {
 	listedAt    map[state.Kind]*atomic.Pointer[time.Time]
 	kubeletSeen atomic.Pointer[time.Time]
 
-	logUntracked, logSlow rate.Sometimes
-	rootWarned            atomic.Bool
+	logUntracked, logUntraced, logSlow rate.Sometimes
+	rootWarned                         atomic.Bool
 }
 
-// New checks the configuration, opens the ledger and binds the sockets.
+// New checks the configuration, opens the ledger and binds the socket.
 func New(cfg Config) (_ *Server, err error) {
 	listenPath, runtimePath, err := endpoints(cfg)
 	if err != nil {
 		return nil, err
 	}
-	machine, _ := os.ReadFile("/etc/machine-id") // a node without one cannot be told from its clone
-	ledger, err := store.Open(cfg.StateDir, string(bytes.TrimSpace(machine)), cfg.Log)
+	listener := cfg.Listener
+	if listener == nil {
+		if listener, err = listen(listenPath); err != nil {
+			return nil, err
+		}
+	}
+	journal := inflight.Beside(listenPath)
+	life, _ := journal.Begin(state.Trace{Verb: state.Serve, Began: inflight.Now()}) // the first call reports a failure
+	defer func() {
+		if err != nil {
+			life.End()
+			_ = listener.Close() // err says what matters
+		}
+	}()
+	// A link from the runtime's path to ours shows only now that ours exists.
+	if err := distinct(listenPath, runtimePath); err != nil {
+		return nil, err
+	}
+	ledger, err := openLedger(cfg)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := cri.Dial(runtimePath)
+	conn, err := cri.Connect(runtimePath, cfg.Keep)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("runtime endpoint %s: %w", runtimePath, err), ledger.Close())
 	}
 	s := assemble(cfg, ledger, conn)
-	if s.conn, s.listener = conn, cfg.Listener; s.listener == nil {
-		s.listener, err = listen(listenPath)
-	}
-	if err == nil { // a link from the runtime's path to ours shows only now that ours exists
-		err = distinct(s.listener.Addr().String(), runtimePath)
-	}
-	if err == nil {
-		err = s.metrics.listen()
-	}
-	if err != nil {
-		_ = s.close() // err says what matters
-		return nil, err
-	}
+	s.conn, s.listener, s.journal, s.life = conn, listener, journal, life
 	return s, nil
+}
+
+func openLedger(cfg Config) (*store.Ledger, error) {
+	if cfg.ForwardOnly {
+		return store.None(), nil
+	}
+	machine, _ := os.ReadFile("/etc/machine-id") // a node without one cannot be told from its clone
+	return store.Open(cfg.StateDir, string(bytes.TrimSpace(machine)), cfg.Log)
 }
 
 // assemble wires the parts together, and touches nothing outside the process.
@@ -124,6 +157,9 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 		}),
 		listedAt:     map[state.Kind]*atomic.Pointer[time.Time]{state.Sandbox: {}, state.Container: {}},
 		logUntracked: rate.Sometimes{Interval: time.Minute},
+		logUntraced:  rate.Sometimes{Interval: time.Minute},
+		retiring:     make(chan struct{}),
+		released:     make(chan struct{}),
 		logSlow:      rate.Sometimes{Interval: time.Minute},
 	}
 	s.look, s.search = s.lookAtNode, s.searchProcesses
@@ -154,59 +190,11 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 	return s
 }
 
-// resume takes up the pods of the last run. Directories may have gone or been made anew since.
-func (s *Server) resume() {
-	s.refreshAll()
-	for _, p := range s.ledger.Pods() {
-		s.reclaimer.Add(p)
-	}
-}
-
-// Run serves until ctx ends, lets calls in flight finish, and closes the ledger.
-func (s *Server) Run(ctx context.Context) error {
-	s.resume()
-	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers))...)
-	adminpb.RegisterAdminServer(server, admin.New(s.ledger, daemon{s}))
-	s.log.Info("serving", zap.Stringer("listen", s.listener.Addr()), zap.String("runtime", s.cfg.RuntimeEndpoint),
-		zap.String("mode", s.mode()), zap.String("version", s.cfg.Version), zap.Int("pods", len(s.ledger.Pods())))
-
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	s.serving = ctx
-	loops := []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.reclaimer.Run, s.podsAPI.Run, s.metrics.serve}
-	if s.api != nil {
-		loops = append(loops, s.api.Run)
-	}
-	var running sync.WaitGroup
-	for _, loop := range loops {
-		running.Go(func() { loop(ctx) })
-	}
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(s.listener) }()
-
-	var err error
-	select {
-	case err = <-served:
-	case <-ctx.Done():
-	}
-	stop()
-	cut := time.AfterFunc(drainWait, server.Stop)
-	defer cut.Stop()
-	server.GracefulStop()
-	running.Wait()
-	return errors.Join(err, s.close())
-}
-
-func (s *Server) close() error {
-	if s.listener != nil {
-		_ = s.listener.Close() // the server may have closed it
-	}
-	s.reclaimer.Queue.ShutDown()
-	return errors.Join(s.conn.Close(), s.ledger.Close())
-}
-
 func (s *Server) mode() string {
-	if s.cfg.Observe {
+	switch {
+	case s.cfg.ForwardOnly:
+		return "forward"
+	case s.cfg.Observe:
 		return "observe"
 	}
 	return "enforce"

@@ -34,7 +34,6 @@ func TestABadStartNamesItsCauseInOneLine(t *testing.T) {
 		"plain file":       {func(t *testing.T, c *Config) { must(t, os.WriteFile(c.Listen, nil, 0o600)) }, "not a socket"},
 		"state directory":  {func(_ *testing.T, c *Config) { c.StateDir = filepath.Join(os.DevNull, "state") }, "state directory"},
 		"second instance":  {func(t *testing.T, c *Config) { c.StateDir = newRig(t).cfg.StateDir }, "another cri-ledger"},
-		"metrics address":  {func(_ *testing.T, c *Config) { c.MetricsAddress = "no port" }, "--metrics-address"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cfg := testConfig(t)

@@ -15,7 +15,7 @@ const infoKey = "criLedger"
 func (s *Server) status(c *call) (cri.Raw, error) {
 	id := cri.ScanID(c.req)
 	before, r := s.ledger.Resolve(c.kind, id)
-	reply, err := c.forward()
+	reply, err := s.relay(c)
 	if before == nil {
 		return reply, err
 	}
@@ -82,7 +82,7 @@ func (s *Server) tombstoneStatus(c *call, r state.Record, id string, notFound er
 
 // runtimeStatus serves Status.
 func (s *Server) runtimeStatus(c *call) (cri.Raw, error) {
-	reply, err := c.forward()
+	reply, err := s.relay(c)
 	if err == nil && cri.Verbose(c.req, 1) {
 		reply = withInfo(reply, map[string]string{"version": s.cfg.Version, "mode": s.mode()})
 	}

@@ -49,6 +49,15 @@ func (s *Server) relistLoop(ctx context.Context) {
 	}
 }
 
+// probeLoop is relistLoop for a proxy that only forwards.
+func (s *Server) probeLoop(ctx context.Context) {
+	for pause := time.Duration(0); sleep(ctx, pause); pause = relistPeriod {
+		if _, err := s.learnTraits(ctx, relistWait); ctx.Err() == nil {
+			s.runtimeAnswered(err)
+		}
+	}
+}
+
 var errNotAsked = errors.New("the runtime has not been asked yet")
 
 func (s *Server) runtimeAnswered(err error) {

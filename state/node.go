@@ -82,6 +82,8 @@ type Spec struct {
 	Sidecars []string `json:"sidecars,omitempty"`
 	// Main names the pod's ordinary containers.
 	Main []string `json:"main"`
+	// PostStart names the containers that have a postStart hook.
+	PostStart []string `json:"postStart,omitempty"`
 	// OwnRules is set if any container has restartPolicyRules, or a
 	// restartPolicy that does not merely make it a sidecar.
 	OwnRules bool `json:"ownRules,omitempty"`

@@ -17,7 +17,7 @@ import (
 
 // An Input is one fact about a pod: [CallBegan], [CallEnded], [Adopted],
 // [StatusRead], [NotFound], [StatusServed], [Deleted], [Orphaned], [CgroupFound],
-// [ReclaimTried], [TombstonesEvicted], [Forget], [Seal] or [Tick].
+// [ReclaimTried], [TombstonesEvicted], [Unwatched], [Forget], [Seal] or [Tick].
 type Input interface{ apply(*step) }
 
 // Effects is what must follow a step.

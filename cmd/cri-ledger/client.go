@@ -64,11 +64,10 @@ func withClient(cmd *cobra.Command, action func(ctx context.Context, cl *client,
 }
 
 func (cl *client) connect(cmd *cobra.Command) (err error) {
-	// With both flags, a broken config file does not stand in the way.
 	if cl.socket == "" || cl.stateDir == "" {
 		cfg, err := config.Load(cmd.Flags())
 		if err != nil {
-			return err
+			notice(cmd.ErrOrStderr(), "%s; going by the other settings", err)
 		}
 		cl.socket, cl.stateDir = cmp.Or(cl.socket, cfg.Listen), cfg.StateDir
 	}
@@ -93,6 +92,9 @@ func (cl *client) Invoke(ctx context.Context, method string, request, reply any,
 
 // unreachable finds out why a call got nowhere, which gRPC tells only in prose.
 func (cl *client) unreachable(ctx context.Context) error {
+	if status, _ := adminpb.NewAdminClient(cl.ClientConn).Status(ctx, &adminpb.StatusRequest{}); status.GetMode() == config.Forward {
+		return fmt.Errorf("%w for its ledger at %s, and %s", errDown, cl.socket, status.GetDegraded())
+	}
 	switch err := doctor.CheckSocket(context.WithoutCancel(ctx), cl.socket); {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("no permission to use %s; run as root", cl.socket)
@@ -116,7 +118,8 @@ func (cl *client) orFile(err error, read func(*admin.Reader) error) error {
 	case file == nil:
 		return fmt.Errorf("%w; nor can its file be read: %w", err, fileErr)
 	}
-	notice(cl.stderr, "%s at %s; read the ledger file in %s, which may be out of date", errDown, cl.socket, cl.stateDir)
+	why, _, _ := strings.Cut(err.Error(), "; ")
+	notice(cl.stderr, "%s; read the ledger file in %s, which may be out of date", why, cl.stateDir)
 	if fileErr != nil {
 		notice(cl.stderr, "only the good records are shown, so pods may be missing: %s", fileErr)
 	}
@@ -139,4 +142,14 @@ func (cl *client) rideOut(err error) bool {
 	}
 	cl.reportedDown = down
 	return down
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

@@ -28,9 +28,14 @@ func TestEndpointOfAnotherProgram(t *testing.T) {
 	contains(t, fails(t, "pods", "--endpoint", socket), socket+" is not the proxy's socket")
 }
 
-func TestFlagsGetPastABrokenConfigFile(t *testing.T) {
+func TestCommandsGetPastABrokenConfigFile(t *testing.T) {
 	proxy := newProxy(t, web)
-	must(t, os.WriteFile(os.Getenv("CRI_LEDGER_CONFIG"), []byte("lisen: /a"), 0o600))
-	contains(t, fails(t, "pods"), `line 1: unknown key "lisen"`)
+	for text, fault := range map[string]string{"lisen: /a": `line 1: unknown key "lisen"`, "\tmode: [": "not valid YAML"} {
+		must(t, os.WriteFile(os.Getenv("CRI_LEDGER_CONFIG"), []byte(text+"\nlisten: "+proxy.socket), 0o600))
+		pods := start(t, "pods", "-q").wantExit(t, 0)
+		same(t, pods.stdout.String(), "u3\n")
+		contains(t, pods.stderr.String(), fault)
+		contains(t, succeeds(t, "inspect", "u3"), "u3")
+	}
 	same(t, succeeds(t, "pods", "-q", "--endpoint", proxy.socket, "--state-dir", t.TempDir()), "u3\n")
 }

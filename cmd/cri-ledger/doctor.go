@@ -17,17 +17,30 @@ func doctorCommand() *cobra.Command {
 		Short: "check this node and say what to do",
 		Long: `Checks the proxy, the runtime, the kubelet, cgroups, the pod sources and the
 ledger, and exits with 1 on a fault. It changes nothing, and works before the
-proxy has ever run. It takes the settings of serve; where a running proxy
-reports its own, those count.`,
+proxy has ever run. It takes the settings of serve, judges those that the next
+start would use, and names each that differs from the running proxy's.`,
 		Example: examples("cri-ledger doctor", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
 		Args:    noArgs,
-	}, func(cmd *cobra.Command, cfg config.Config) error {
-		findings := thisNode(cfg).Examine(cmd.Context())
-		if cmd.Context().Err() != nil {
-			return errInterrupted
-		}
-		return report(cmd.OutOrStdout(), findings)
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			findings := thisNode(nextSettings(cmd)).Examine(cmd.Context())
+			if cmd.Context().Err() != nil {
+				return errInterrupted
+			}
+			return report(cmd.OutOrStdout(), findings)
+		},
 	})
+}
+
+// nextSettings takes it that the next start has the running proxy's flags and variables.
+func nextSettings(cmd *cobra.Command) (config.Config, error) {
+	cfg, _ := config.Load(cmd.Flags())
+	status, _ := doctor.ProxyStatus(cmd.Context(), cfg.Listen, patience) // the examination reports both failures
+	for _, key := range status.GetOverridden() {
+		if from, _ := config.Override(cmd.Flags(), key); from == "" {
+			_ = cmd.Flags().Set(key, status.GetSettings()[key]) // a later release may have more
+		}
+	}
+	return config.Load(cmd.Flags())
 }
 
 // removableCommand is for the packages' preremove script.
@@ -37,10 +50,9 @@ func removableCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(cmd.Flags())
 			if err != nil {
-				notice(cmd.ErrOrStderr(), "%s; going by the default settings", err)
-				cfg = config.Defaults()
+				notice(cmd.ErrOrStderr(), "%s; going by the other settings", err)
 			}
-			if why := thisNode(cfg).Dependence(cmd.Context()); why != "" {
+			if why := thisNode(cfg, err).Dependence(cmd.Context()); why != "" {
 				return fmt.Errorf("not removed, as the node would lose its runtime: %s. "+
 					"Point the kubelet back at the runtime and restart it first: see /usr/share/doc/cri-ledger/install.md", why)
 			}
@@ -49,8 +61,10 @@ func removableCommand() *cobra.Command {
 	}
 }
 
-func thisNode(cfg config.Config) doctor.Node {
-	return doctor.Node{Config: cfg, Version: buildVersion(), Root: "/", Patience: 5 * time.Second}
+const patience = 5 * time.Second
+
+func thisNode(cfg config.Config, err error) doctor.Node {
+	return doctor.Node{Config: cfg, ConfigErr: err, Version: buildVersion(), Root: "/", Patience: patience}
 }
 
 func report(w io.Writer, findings []doctor.Finding) error {

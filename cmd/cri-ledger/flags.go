@@ -11,18 +11,11 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
 
-// withSettings gives a command the settings as flags, and an action that takes them.
-func withSettings(cmd *cobra.Command, action func(*cobra.Command, config.Config) error) *cobra.Command {
+// withSettings gives a command the settings as flags.
+func withSettings(cmd *cobra.Command) *cobra.Command {
 	configFlag(cmd)
 	cmd.Flags().AddFlagSet(new(config.Config).Flags())
 	offer(cmd, "mode", config.Enforce, config.Observe)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		cfg, err := config.Load(cmd.Flags())
-		if err != nil {
-			return err
-		}
-		return action(cmd, cfg)
-	}
 	return cmd
 }
 

@@ -68,7 +68,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(serveCommand(), doctorCommand(), podsCommand(), inspectCommand(), waitCommand(), forgetCommand(),
-		sealCommand(), versionCommand(), completionCommand(), removableCommand())
+		sealCommand(), versionCommand(), completionCommand(), removableCommand(), reloadCommand())
 	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "show a command's help", RunE: help})
 	root.SetFlagErrorFunc(flagError)
 	return root

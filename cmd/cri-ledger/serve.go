@@ -1,19 +1,17 @@
 package main
 
 import (
-	"context"
 	"io"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/cri-ledger/cri-ledger/internal/config"
-	"github.com/cri-ledger/cri-ledger/shim"
+	"github.com/cri-ledger/cri-ledger/internal/service"
 )
 
 func serveCommand() *cobra.Command {
-	return withSettings(&cobra.Command{
+	cmd := withSettings(&cobra.Command{
 		Use:   "serve",
 		Short: "run the proxy",
 		Long: `Each flag is also a key of the config file, and a variable such as
@@ -21,54 +19,23 @@ CRI_LEDGER_STATE_DIR. A flag wins over a variable, and a variable over the file.
 An ENDPOINT is unix://PATH or a bare path.`,
 		Example: examples("cri-ledger serve --mode observe",
 			"cri-ledger serve --kubeconfig /etc/kubernetes/kubelet.conf --metrics-address 127.0.0.1:9464"),
-		Args: noArgs,
-	}, serve)
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error { return serve(cmd, noArgs(cmd, args)) },
+	})
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return serve(cmd, flagError(cmd, err)) })
+	return cmd
 }
 
-func serve(cmd *cobra.Command, cfg config.Config) error {
-	runtime, err := cfg.FindRuntime(config.UsualSockets)
-	if err != nil {
-		return err
-	}
-	log := newLogger(cmd.ErrOrStderr(), cfg.LogLevel)
-
-	listener, err := activatedListener()
-	if err != nil {
-		return err
-	}
-	if listener != nil && listener.Addr().String() != cfg.Listen {
-		log.Warn("systemd's socket is used in place of the listen setting, where other commands look for the proxy",
-			zap.Stringer("socket", listener.Addr()), zap.String("listen", cfg.Listen))
-		cfg.Listen = listener.Addr().String()
-	}
-
-	server, err := shim.New(shim.Config{
-		Listen:                   cfg.Listen,
-		Listener:                 listener,
-		RuntimeEndpoint:          runtime,
-		StateDir:                 cfg.StateDir,
-		KubeletRoot:              cfg.KubeletRoot,
-		Kubeconfig:               cfg.Kubeconfig,
-		NodeName:                 cfg.NodeName,
-		MetricsAddress:           cfg.MetricsAddress,
-		Observe:                  cfg.Mode == config.Observe,
-		KeepTerminatedPodVolumes: cfg.KeepTerminatedPodVolumes,
-		ReclaimGrace:             cfg.ReclaimGrace,
-		Retention:                cfg.Retention,
-		Version:                  buildVersion(),
-		Log:                      log,
+// serve goes on after a bad command line too, as under socket activation that must not stop the node.
+func serve(cmd *cobra.Command, badArgs error) error {
+	level := zap.NewAtomicLevel()
+	return service.Run(cmd.Context(), service.Options{
+		Flags: cmd.Flags(), BadArgs: badArgs, Version: buildVersion(), Log: newLogger(cmd.ErrOrStderr(), level), Level: level,
 	})
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(cmd.Context())
-	defer cancel()
-	go notifySystemd(ctx, cfg.Listen, log)
-	return server.Run(ctx)
 }
 
 // newLogger logs JSON lines. Unlike zap's presets it samples nothing and adds no stack traces.
-func newLogger(w io.Writer, level zapcore.Level) *zap.Logger {
+func newLogger(w io.Writer, level zapcore.LevelEnabler) *zap.Logger {
 	encoder := zap.NewProductionEncoderConfig()
 	encoder.EncodeTime = zapcore.ISO8601TimeEncoder
 	encoder.EncodeDuration = zapcore.StringDurationEncoder

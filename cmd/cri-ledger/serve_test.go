@@ -33,13 +33,10 @@ func TestServeStopsAtOnceOnBadSettings(t *testing.T) {
 
 func TestSettingFlagsReachTheConfig(t *testing.T) {
 	sandbox(t)
-	var cfg config.Config
-	cmd := withSettings(&cobra.Command{}, func(_ *cobra.Command, loaded config.Config) error {
-		cfg = loaded
-		return nil
-	})
-	cmd.SetArgs([]string{"--keep-terminated-pod-volumes", "--reclaim-grace", "2s"})
-	must(t, cmd.Execute())
+	cmd := withSettings(&cobra.Command{})
+	must(t, cmd.ParseFlags([]string{"--keep-terminated-pod-volumes", "--reclaim-grace", "2s"}))
+	cfg, err := config.Load(cmd.Flags())
+	must(t, err)
 	if !cfg.KeepTerminatedPodVolumes || cfg.ReclaimGrace != 2*time.Second || cfg.Retention != 24*time.Hour {
 		t.Errorf("got %+v", cfg)
 	}

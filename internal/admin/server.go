@@ -21,6 +21,7 @@ type Daemon interface {
 	// Order takes a pod through the operator's order. It returns nil if the pod has no record any more.
 	Order(context.Context, *state.Pod, state.Input) (*state.Pod, *state.Refusal)
 	Status() *adminpb.StatusResponse
+	Reload(ctx context.Context, environment []string) error
 }
 
 // Reader answers the calls that only look at a ledger.
@@ -37,8 +38,10 @@ type Server struct {
 	daemon Daemon
 }
 
-// New serves a running proxy's ledger.
+// New serves a running proxy's ledger. That is nil if the proxy only forwards.
 func New(ledger *store.Ledger, daemon Daemon) *Server { return &Server{Reader{ledger: ledger}, daemon} }
+
+var errNoLedger = status.Error(codes.Unavailable, "cri-ledger only forwards, and has no ledger open")
 
 // ReadFile reads the ledger in stateDir as it is on disk. If the file is damaged
 // but has good pods, it returns a Reader of those along with the error.
@@ -52,6 +55,9 @@ func ReadFile(stateDir string) (*Reader, error) {
 
 // ListPods returns every pod.
 func (r *Reader) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
+	if r.ledger == nil {
+		return nil, errNoLedger
+	}
 	return &adminpb.ListPodsResponse{Pods: r.pods()}, nil
 }
 
@@ -87,6 +93,14 @@ func (s *Server) Status(context.Context, *adminpb.StatusRequest) (*adminpb.Statu
 	return s.daemon.Status(), nil
 }
 
+// Reload hands over to a new process.
+func (s *Server) Reload(ctx context.Context, req *adminpb.ReloadRequest) (*adminpb.ReloadResponse, error) {
+	if err := s.daemon.Reload(ctx, req.GetEnvironment()); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	return &adminpb.ReloadResponse{}, nil
+}
+
 func (s *Server) order(ctx context.Context, name string, order state.Input) (before, after *state.Pod, err error) {
 	if before, err = s.find(name); err != nil {
 		return nil, nil, err
@@ -119,6 +133,9 @@ func (r *Reader) pods() (pods []*adminpb.Pod) {
 
 // find resolves a UID, then a name, then a prefix of a UID.
 func (r *Reader) find(name string) (*state.Pod, error) {
+	if r.ledger == nil {
+		return nil, errNoLedger
+	}
 	if name == "" {
 		return nil, status.Error(codes.InvalidArgument, "no pod named: give a UID, NAMESPACE/NAME or NAME")
 	}

@@ -39,6 +39,9 @@ const (
 	Observe = "observe"
 )
 
+// Forward is the mode that a proxy reports while it cannot protect. It is no setting.
+const Forward = "forward"
+
 // Flags gives c the defaults, and returns a flag bound to each of its settings.
 // A flag's name is also its key in the file, and gives its variable.
 func (c *Config) Flags() *pflag.FlagSet {
@@ -66,36 +69,60 @@ func Defaults() (cfg Config) {
 	return cfg
 }
 
-// Load returns the settings. given is the parsed command line, in which the
-// flag "config" picks the file. An empty variable counts as unset.
+// File returns the path of the config file, and whether given or the environment names it.
+func File(given *pflag.FlagSet) (path string, named bool) {
+	path, _ = given.GetString("config") // a command need not have the flag
+	path = cmp.Or(path, os.Getenv(env("config")))
+	return cmp.Or(path, DefaultFile), path != ""
+}
+
+// Load returns the settings. given is the parsed command line, in which the flag
+// "config" picks the file. Along with an error it returns all that it could read.
 func Load(given *pflag.FlagSet) (cfg Config, err error) {
 	settings := cfg.Flags()
-	named, _ := given.GetString("config") // a command need not have the flag
-	named = cmp.Or(named, os.Getenv(env("config")))
-	if err := readFile(settings, cmp.Or(named, DefaultFile)); err != nil && (named != "" || !errors.Is(err, fs.ErrNotExist)) {
-		return Config{}, err
+	file, named := File(given)
+	if err = readFile(settings, file); !named && errors.Is(err, fs.ErrNotExist) {
+		err = nil
 	}
 	for _, key := range Names(settings) {
-		from, text := env(key), os.Getenv(env(key))
-		if given.Changed(key) {
-			from, text = "--"+key, given.Lookup(key).Value.String()
-		} else if text == "" {
-			continue
-		}
-		if err := settings.Lookup(key).Value.Set(text); err != nil {
-			return Config{}, fmt.Errorf("%s: %w", from, err)
+		if from, text := Override(given, key); from != "" {
+			if bad := settings.Lookup(key).Value.Set(text); bad != nil {
+				err = cmp.Or(err, fmt.Errorf("%s: %w", from, bad))
+			}
 		}
 	}
 	if cfg.NodeName == "" {
-		host, err := os.Hostname()
-		if err != nil {
-			return Config{}, fmt.Errorf("read the host name for node-name: %w", err)
+		host, bad := os.Hostname()
+		if cfg.NodeName = strings.ToLower(host); bad != nil {
+			err = cmp.Or(err, fmt.Errorf("read the host name for node-name: %w", bad))
 		}
-		cfg.NodeName = strings.ToLower(host)
 	}
-	return cfg, nil
+	return cfg, err
 }
 
+// Override names the flag or variable that sets key, if any. An empty variable counts as unset.
+func Override(given *pflag.FlagSet, key string) (from, text string) {
+	if given.Changed(key) {
+		return "--" + key, given.Lookup(key).Value.String()
+	}
+	if text = os.Getenv(env(key)); text != "" {
+		return env(key), text
+	}
+	return "", ""
+}
+
+// Settings returns each setting by its key, in one spelling.
+func (c Config) Settings() map[string]string {
+	var bound Config
+	flags, settings := bound.Flags(), map[string]string{}
+	bound = c
+	flags.VisitAll(func(f *pflag.Flag) { settings[f.Name] = f.Value.(canonical).canonical() })
+	return settings
+}
+
+// VariablePrefix begins the name of each setting's variable.
+const VariablePrefix = "CRI_LEDGER_"
+
 func env(key string) string {
-	return "CRI_LEDGER_" + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
+	return VariablePrefix + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
 }

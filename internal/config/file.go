@@ -30,6 +30,9 @@ func readFile(settings *pflag.FlagSet, path string) error {
 		return fmt.Errorf("%s: too large for a config file", path)
 	}
 	if err := parse(settings, data); err != nil {
+		for line := range bytes.Lines(data) { // the good ones still say where the proxy and the runtime are
+			_ = parse(settings, line)
+		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

@@ -32,11 +32,17 @@ type value[T any] struct {
 	text   string
 }
 
-func (v *value[T]) Set(text string) (err error) {
-	v.text = text
-	*v.target, err = v.parse(text)
+func (v *value[T]) Set(text string) error {
+	parsed, err := v.parse(text)
+	if err == nil {
+		v.text, *v.target = text, parsed
+	}
 	return err
 }
+
+type canonical interface{ canonical() string }
+
+func (v *value[T]) canonical() string { return fmt.Sprint(*v.target) }
 
 func (v *value[T]) String() string { return v.text }
 

@@ -35,7 +35,9 @@ type Finding struct {
 
 // Node is what there is to examine.
 type Node struct {
-	Config config.Config
+	// Config has the settings of the next start, as far as they can be read. ConfigErr says why not further.
+	Config    config.Config
+	ConfigErr error
 	// Version is that of this program.
 	Version string
 	// Root is put before the paths that no setting names, such as /proc. It is "/" on a real node.
@@ -67,12 +69,13 @@ func (n Node) Examine(ctx context.Context) []Finding {
 	e := &exam{Node: n, kubelet: findKubelet(n.Root)}
 	e.checkProxy(ctx)
 	e.checkRuntime(ctx)
+	e.checkSettings()
+	e.checkMetrics()
 	e.checkKubelet(ctx)
 	e.checkKubeletRoot()
 	e.checkCgroups()
 	e.checkSources()
-	e.checkLedger()
-	e.checkDisk()
+	e.checkStateDir()
 	return e.findings
 }
 

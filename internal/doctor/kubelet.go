@@ -90,8 +90,8 @@ func (e *exam) checkKubeletRoot() {
 func (e *exam) checkSources() {
 	const topic = "sources"
 	k := cmp.Or(e.kubelet, &kubelet{})
-	watching := e.status == nil && e.Config.Kubeconfig != ""
-	if watching {
+	watching := e.Config.Kubeconfig != ""
+	if watching && !e.inUse("kubeconfig", "node-name") {
 		if _, err := os.Stat(e.Config.Kubeconfig); err != nil {
 			e.add(Warning, topic, err.Error(), "correct kubeconfig, unless the kubelet has yet to write that file")
 		} else {
@@ -124,7 +124,7 @@ func (e *exam) checkSources() {
 	switch {
 	case !watching && k.kubeconfig != "":
 		e.add(Warning, topic, "api-server is not watched, so fewer pods are known to be terminal", "set kubeconfig: "+k.kubeconfig)
-	case watching && e.status == nil && k.nodeName != "" && k.nodeName != e.Config.NodeName:
+	case watching && k.nodeName != "" && k.nodeName != e.Config.NodeName:
 		e.add(Fault, topic, fmt.Sprintf("the kubelet's node is %s, not %s", k.nodeName, e.Config.NodeName), "set node-name: "+k.nodeName)
 	}
 }

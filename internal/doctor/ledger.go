@@ -5,15 +5,33 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 )
 
 // lowDisk is several times the ledger of a full node.
 const lowDisk = 256 << 20
+
+// checkStateDir gives up on a disk that hangs.
+func (e *exam) checkStateDir() {
+	done := make(chan []Finding, 1)
+	go func(own exam) {
+		own.checkLedger()
+		own.checkDisk()
+		done <- own.findings
+	}(exam{Node: e.Node, status: e.status})
+	select {
+	case findings := <-done:
+		e.findings = append(e.findings, findings...)
+	case <-time.After(2 * e.Patience):
+		e.add(Fault, "disk", e.Config.StateDir+" does not answer", "repair its disk; a running proxy serves from memory, so do not restart it")
+	}
+}
 
 func (e *exam) checkLedger() {
 	const topic = "ledger"
@@ -22,13 +40,15 @@ func (e *exam) checkLedger() {
 		e.add(Warning, topic, file+" was set aside as damaged or another machine's, so evidence may be missing",
 			"check the disk unless it was cloned, then delete the file")
 	}
-	if e.status != nil {
+	if inUse := e.status.GetStateDir(); e.status != nil && e.status.GetMode() != config.Forward {
 		if problem := e.status.GetLedgerError(); problem != "" {
-			e.add(Fault, topic, "is not reaching the disk: "+problem, "free or repair the disk of "+dir+" before the proxy is next restarted")
+			e.add(Fault, topic, "is not reaching the disk: "+problem, "free or repair the disk of "+inUse+" before the proxy is next restarted")
 		} else {
-			e.ok(topic, "is written to %s", dir)
+			e.ok(topic, "is written to %s", inUse)
 		}
-		return
+		if sameFile(inUse, dir) {
+			return
+		}
 	}
 	switch _, err := admin.ReadFile(dir); {
 	case errors.Is(err, fs.ErrNotExist):

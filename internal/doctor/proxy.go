@@ -22,6 +22,7 @@ import (
 const (
 	startAdvice   = "start it: systemctl enable --now cri-ledger"
 	journalAdvice = "see why: journalctl -u cri-ledger"
+	reloadAdvice  = "systemctl reload cri-ledger"
 	rootAdvice    = "run doctor as root"
 )
 
@@ -53,19 +54,12 @@ func (e *exam) checkProxy(ctx context.Context) {
 		e.add(Fault, topic, fmt.Sprintf("%s has mode %04o, so others than root can run containers", socket, info.Mode().Perm()),
 			"chmod 600 it, and leave SocketMode at 0600 in cri-ledger.socket")
 	}
+	if degraded := e.status.GetDegraded(); degraded != "" {
+		e.add(Fault, topic, "is degraded: "+degraded, "mend that, and it recovers by itself; "+journalAdvice)
+	}
 	if e.status.GetVersion() != e.Version {
-		e.add(Warning, topic, "this program is version "+e.Version, "to run it: systemctl restart cri-ledger")
+		e.add(Warning, topic, "this program is version "+e.Version, "to run it: "+reloadAdvice)
 	}
-	if e.status.GetMode() != e.Config.Mode {
-		e.add(Warning, topic, "the settings ask for "+e.Config.Mode+" mode",
-			"unless the proxy's flags or environment set the mode: systemctl restart cri-ledger")
-	}
-	// The remaining checks are of what the proxy really uses.
-	e.Config.RuntimeEndpoint = e.status.GetRuntimeEndpoint()
-	if path, err := cri.SocketPath(e.Config.RuntimeEndpoint); err == nil {
-		e.Config.RuntimeEndpoint = path
-	}
-	e.Config.StateDir, e.Config.KubeletRoot = e.status.GetStateDir(), e.status.GetKubeletRoot()
 }
 
 // ProxyStatus asks the proxy for its status, on a new connection.

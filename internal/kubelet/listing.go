@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -67,6 +68,11 @@ func specOf(pod *corev1.PodSpec) state.Spec {
 		c := &pod.Containers[i]
 		spec.Main = append(spec.Main, c.Name)
 		spec.OwnRules = spec.OwnRules || len(c.RestartPolicyRules) > 0 || c.RestartPolicy != nil
+	}
+	for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {
+		if c.Lifecycle != nil && c.Lifecycle.PostStart != nil {
+			spec.PostStart = append(spec.PostStart, c.Name)
+		}
 	}
 	return spec
 }

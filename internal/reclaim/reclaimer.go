@@ -128,7 +128,7 @@ func (r *Reclaimer) try(ctx context.Context, p *state.Pod, task state.Task) stat
 		}
 	}
 	due := func() bool {
-		if now := r.Step(p.UID(), state.Tick{}); now != nil {
+		if now := r.Step(p.UID(), state.Tick{}); now != nil && !errors.Is(ctx.Err(), context.Canceled) {
 			p = now
 			return p.IsDue(task)
 		}

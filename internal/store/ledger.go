@@ -22,6 +22,7 @@ const maxUID = 512
 // and no lock is held while the disk is written.
 type Ledger struct {
 	*writer // nil for a ledger that is only read
+	directory
 
 	mu      sync.RWMutex // guards the maps, not the pods in them
 	byUID   map[string]*entry
@@ -57,8 +58,19 @@ func Open(dir, machine string, log *zap.Logger) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(file, decoded, log.With(zap.String("dir", dir))), nil
+	l := start(file, decoded, log.With(zap.String("dir", dir)))
+	l.dir = dir
+	return l, nil
 }
+
+// None returns a ledger that is kept nowhere.
+func None() *Ledger { return On(nowhere{}, zap.NewNop()) }
+
+type nowhere struct{}
+
+func (nowhere) Load() (map[string][]byte, error)                                 { return nil, nil }
+func (nowhere) Commit(map[string][]byte, func() map[string][]byte) (bool, error) { return false, nil }
+func (nowhere) Close() error                                                     { return nil }
 
 // On returns a ledger that is kept on disk.
 func On(disk Disk, log *zap.Logger) *Ledger { return start(disk, decoder{}, log) }

@@ -17,12 +17,17 @@ const (
 	// flushWait is the longest that a call waits for the disk. Once one has,
 	// none waits again until a commit goes through.
 	flushWait = 2 * time.Second
+	// After a commit that took slowCommit, calls wait only slowWait until one is quicker again.
+	slowCommit, slowWait = flushWait * 3 / 4, 100 * time.Millisecond
 	// lazyWait is how long a change that nobody waits for may stay in memory.
 	// Most ride along with a commit that somebody does wait for.
 	lazyWait = 250 * time.Millisecond
 )
 
-var errStalled = fmt.Errorf("a write has taken more than %s", flushWait)
+var (
+	errStalled = fmt.Errorf("a write has taken more than %s", flushWait)
+	errSlow    = fmt.Errorf("writes take more than %s, and calls do not wait for them", slowCommit)
+)
 
 // Disk is where the pods' texts are kept, by UID. See ledgerfile.File.
 type Disk interface {
@@ -46,6 +51,7 @@ type writer struct {
 	dirty   map[string]*state.Pod
 	queued  uint64
 	err     error
+	slow    bool
 	tried   chan struct{} // closed at the end of each try
 }
 
@@ -79,10 +85,13 @@ func (l *Ledger) loadOnce() error {
 func (w *writer) Health() (commits uint64, err error) {
 	w.queueMu.Lock()
 	defer w.queueMu.Unlock()
+	if w.err == nil && w.slow && w.written.Load() < w.queued {
+		return w.commits.Load(), errSlow
+	}
 	return w.commits.Load(), w.err
 }
 
-// Close writes what has queued, and lets go of the disk.
+// Close writes what has queued, and lets go of the disk. Later changes stay in memory.
 func (w *writer) Close() error {
 	close(w.quit)
 	select {
@@ -125,14 +134,25 @@ func (w *writer) Flush() {
 	w.wait(upTo)
 }
 
+// Sync is Flush, and says why the changes may not be on disk.
+func (w *writer) Sync() error {
+	w.Flush()
+	_, err := w.Health()
+	return err
+}
+
 func (w *writer) wait(upTo uint64) {
 	if w.written.Load() >= upTo {
 		return
 	}
-	limit := time.After(flushWait)
+	limit, slowLimit := time.After(flushWait), time.After(slowWait)
 	for {
+		var impatient <-chan time.Time
 		w.queueMu.Lock()
 		tried, over := w.tried, w.err != nil || w.written.Load() >= upTo
+		if w.slow {
+			impatient = slowLimit
+		}
 		w.queueMu.Unlock()
 		if over {
 			return
@@ -140,6 +160,10 @@ func (w *writer) wait(upTo uint64) {
 		signal(w.hurry)
 		select {
 		case <-tried:
+		case <-impatient:
+			return
+		case <-w.stopped:
+			return
 		case <-limit:
 			w.queueMu.Lock()
 			if w.written.Load() < upTo {
@@ -176,12 +200,19 @@ func (l *Ledger) try() {
 	batch, upTo := l.dirty, l.queued
 	l.dirty = map[string]*state.Pod{}
 	l.queueMu.Unlock()
+	began, commits := time.Now(), l.commits.Load()
 	if err == nil {
 		err = l.commit(batch)
 	}
 
 	l.queueMu.Lock()
 	defer l.queueMu.Unlock()
+	if took := time.Since(began); l.commits.Load() > commits {
+		if took >= slowCommit && !l.slow {
+			l.log.Warn("the ledger's disk is slow: calls do not wait for it, and a crash would lose the last few seconds", zap.Duration("commit", took))
+		}
+		l.slow = took >= slowCommit
+	}
 	if err == nil {
 		l.written.Store(upTo)
 	} else {

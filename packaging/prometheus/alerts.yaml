@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: "The proxy on {{ $labels.instance }} does not answer, so its kubelet may have no runtime."
 
+      - alert: CriLedgerDegraded
+        expr: cri_ledger_degraded == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The proxy on {{ $labels.instance }} runs on earlier settings, or only forwards."
+
       - alert: CriLedgerRuntimeDown
         expr: cri_ledger_runtime_up == 0
         for: 2m

@@ -13,7 +13,14 @@ tests:
       - {series: 'cri_ledger_store_healthy{instance="recovered"}', values: 1 0 0 0 1}
       - {series: 'cri_ledger_store_set_aside_files{instance="bad"}', values: 0 0 0 0 1}
       - {series: 'cri_ledger_store_set_aside_files{instance="tidied"}', values: 1 1 1 1 0}
+      - {series: 'cri_ledger_degraded{instance="bad"}', values: 0 0 1 1 1}
+      - {series: 'cri_ledger_degraded{instance="mended"}', values: 0 1 1 1 0}
     alert_rule_test:
+      - alertname: CriLedgerDegraded
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: "The proxy on bad runs on earlier settings, or only forwards."}
       - alertname: CriLedgerDown
         eval_time: 4m
         exp_alerts:

@@ -1,0 +1,138 @@
+package shim
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+const (
+	// startWait bounds a start once its caller has left, if that gave it no earlier deadline.
+	startWait = 4 * time.Minute
+	// undoWait is how long the runtime may take to undo a start whose connection has closed.
+	undoWait = 10 * time.Second
+)
+
+// admit fails a call that follows from a cut one, and traces a stop or a hook until end.
+func (s *Server) admit(c *call) (end func(), err error) {
+	t, matters := cri.ParseTrace(c.verb, c.req)
+	t.Caller, t.Began = c.caller, inflight.Now()
+	// Only a kubelet answers a failed stop with a kill.
+	if !matters || t.Verb != state.CreateContainer && c.caller == state.Other && s.kubelet.Look().State != state.KubeletUnknown {
+		return func() {}, nil
+	}
+	if err := s.refuseAfterCut(c.context(), t); err != nil {
+		return nil, err
+	}
+	if t.Verb != state.Hook && t.Verb != state.StopContainer {
+		return func() {}, nil
+	}
+	entry, _ := s.trace(t)
+	return entry.End, nil
+}
+
+func (s *Server) refuseAfterCut(ctx context.Context, c state.Trace) error {
+	traces := s.journal.Traces(c.Began)
+	if !slices.ContainsFunc(traces, func(t state.Trace) bool { return t.Concerns(c) }) {
+		return nil
+	}
+	containers, err := s.runtime.Containers(ctx)
+	if err != nil {
+		return err
+	}
+	why, once := state.AfterCut(c, traces, containers)
+	if why == "" {
+		return nil
+	}
+	if once {
+		c.Refused, c.Cut = true, inflight.Now()
+		entry, traced := s.trace(c)
+		if entry.Leave(); !traced {
+			return nil // nothing would end the refusals
+		}
+	}
+	s.log.Info("put off a call", zap.String("method", string(c.Verb)), zap.String("id", c.Target), zap.String("detail", why))
+	return status.Error(codes.Unavailable, "cri-ledger: try again, as "+why)
+}
+
+func (s *Server) trace(t state.Trace) (_ inflight.Entry, traced bool) {
+	entry, err := s.journal.Begin(t)
+	if err != nil {
+		s.logUntraced.Do(func() { s.log.Error("calls leave no trace, so a crash could cut a grace period short", zap.Error(err)) })
+	}
+	return entry, err == nil
+}
+
+// forward sends a unary call on. A start is carried through, whatever becomes of its caller.
+func (s *Server) forward(c *call) (cri.Raw, state.Outcome, error) {
+	ctx := c.context()
+	s.markSent(c)
+	if c.verb != state.RunSandbox && c.verb != state.CreateContainer && c.verb != state.StartContainer || ctx.Err() != nil {
+		return c.Forward(ctx, c.req)
+	}
+	t := state.Trace{Verb: c.verb, Caller: c.caller, Target: strings.Clone(cri.ScanID(c.req)), Began: inflight.Now(), Timeout: startWait}
+	if deadline, ok := ctx.Deadline(); ok {
+		t.Timeout = time.Until(deadline)
+	}
+	if c.postStart {
+		c.Runtime = c.Runtime.Unkept()
+	} else if !s.cfg.Observe {
+		var cancel func()
+		ctx, cancel = detach(ctx)
+		defer cancel()
+	}
+	if c.verb != state.StartContainer {
+		return c.Forward(ctx, c.req)
+	}
+	if c.postStart || s.cfg.Keep == nil {
+		t.Timeout = undoWait
+	}
+	entry, _ := s.trace(t)
+	reply, outcome, err := c.Forward(ctx, c.req)
+	if outcome == state.Done && c.context().Err() != nil {
+		entry.Leave()
+	} else {
+		entry.End()
+	}
+	return reply, outcome, err
+}
+
+// detach returns a context that has the caller's deadline, and does not end when the caller leaves.
+func detach(caller context.Context) (context.Context, func()) {
+	if deadline, ok := caller.Deadline(); ok {
+		return context.WithDeadline(context.WithoutCancel(caller), deadline)
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
+	stop := context.AfterFunc(caller, func() { sleep(ctx, startWait); cancel() })
+	return ctx, func() { stop(); cancel() }
+}
+
+// catchUp tells the ledger if calls were forwarded without it.
+func (s *Server) catchUp(traces []state.Trace) {
+	was, done := s.journal.Unwatched()
+	if !was {
+		return
+	}
+	var unwatched state.Unwatched
+	for _, t := range traces {
+		if t.Verb == state.StopContainer && !t.Refused {
+			unwatched.Stopping = append(unwatched.Stopping, t.Target)
+		}
+	}
+	for _, p := range s.ledger.Pods() {
+		if !p.IsHistory() {
+			s.step(p.UID(), unwatched)
+		}
+	}
+	s.ledger.Flush()
+	done()
+}
