@@ -188,7 +188,7 @@ func (w *world) deleteOrRestore(pod *simPod) {
 	case !pod.deleted:
 		w.tell("%s is deleted", pod.uid)
 		pod.deleted, pod.listing = true, nil
-	case pod.origin != state.FromAPI && pod.dir == 0 && len(w.sandboxes(pod.uid)) == 0 && !w.any(pod, "", (*process).alive):
+	case pod.origin != state.FromAPI && pod.dir == 0 && len(w.sandboxes(pod.uid)) == 0 && !w.hasProcess(pod, "", (*process).alive):
 		w.tell("%s: its manifest returns", pod.uid)
 		pod.deleted, pod.reclaimed, pod.excused = false, false, w.kubelet != nil && w.kubelet.direct
 		pod.life++

@@ -83,7 +83,7 @@ func (w *world) processesUnder(id string) []*process {
 	return w.processesThat(func(p *process) bool { return p.id == id || p.sandbox == id })
 }
 
-func (w *world) any(pod *simPod, name string, match func(*process) bool) bool {
+func (w *world) hasProcess(pod *simPod, name string, match func(*process) bool) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(w.processes)), func(p *process) bool {
 		return p.pod == pod && p.life == pod.life && (name == "" || p.name == name) && match(p)
 	})
@@ -112,7 +112,7 @@ func (w *world) syncProcesses(method, id string) {
 func (w *world) started(p *process) {
 	pod := p.pod
 	w.tell("%s: %s (%.6s) runs", pod.uid, p.name, p.id)
-	if w.any(pod, p.name, (*process).final) && !w.observe {
+	if w.hasProcess(pod, p.name, (*process).final) && !w.observe {
 		w.failf("%s: finished container %s ran again", pod.uid, p.name)
 	}
 	if pod.reclaimed && !pod.staleMirror && !pod.deleted && !pod.apiEnded {
@@ -140,7 +140,7 @@ func (w *world) sandboxRan(id string) {
 	pod := w.pod(reply.GetStatus().GetMetadata().GetUid())
 	w.tell("%s: sandbox %.6s runs", pod.uid, id)
 	unfinished := func(name string) bool {
-		return !w.any(pod, name, func(p *process) bool { return p.final() && p.shown })
+		return !w.hasProcess(pod, name, func(p *process) bool { return p.final() && p.shown })
 	}
 	if !slices.ContainsFunc(pod.spec.Main, unfinished) && !w.observe && !pod.deleted {
 		w.failf("%s: a finished pod got a new sandbox", pod.uid)
@@ -171,7 +171,7 @@ func (w *world) expectReclaimable(pod *simPod, what string) {
 	switch {
 	case w.observe:
 		w.failf("%s: reclaimed in observe mode: %s", pod.uid, what)
-	case w.any(pod, "", (*process).alive):
+	case w.hasProcess(pod, "", (*process).alive):
 		w.failf("%s: reclaimed while a container runs: %s", pod.uid, what)
 	// A sandbox's own call follows a fan-out, which may have begun before that kubelet did.
 	case w.kubelet != nil && w.kubelet.direct && (!strings.HasSuffix(what, "Sandbox") || time.Since(w.kubelet.began) > 2*fanOutWait):
@@ -228,20 +228,20 @@ func (w *world) shown(s *runtimeapi.ContainerStatus) {
 func (w *world) expectSettled() {
 	for _, pod := range w.pods {
 		if pod.deleted {
-			if p := w.proxy.ledger.Pod(pod.uid); p != nil && !w.observe && !pod.noCgroup && p.Summary().Gone && !p.Summary().Reclaimed && !w.any(pod, "", (*process).alive) {
+			if p := w.proxy.ledger.Pod(pod.uid); p != nil && !w.observe && !pod.noCgroup && p.Summary().Gone && !p.Summary().Reclaimed && !w.hasProcess(pod, "", (*process).alive) {
 				w.failf("%s is gone and not reclaimed: %v", pod.uid, p.Summary().Held)
 			}
 			continue
 		}
-		begun := w.any(pod, "", func(p *process) bool { return p.ran || p.startInDoubt || w.record(p.id) != nil })
+		begun := w.hasProcess(pod, "", func(p *process) bool { return p.ran || p.startInDoubt || w.record(p.id) != nil })
 		for _, name := range pod.spec.Main {
-			succeeded := w.any(pod, name, func(p *process) bool { return p.ended && p.exitCode == 0 })
+			succeeded := w.hasProcess(pod, name, func(p *process) bool { return p.ended && p.exitCode == 0 })
 			ought := pod.spec.Policy == state.Always || pod.spec.Policy == state.OnFailure && !succeeded || !begun
-			if ought && !w.any(pod, name, (*process).alive) {
+			if ought && !w.hasProcess(pod, name, (*process).alive) {
 				w.failf("%s: container %s ought to run and does not", pod.uid, name)
 			}
 		}
-		if pod.apiEnded && pod.volume && !w.observe && !pod.noCgroup && !w.any(pod, "", (*process).alive) {
+		if pod.apiEnded && pod.volume && !w.observe && !pod.noCgroup && !w.hasProcess(pod, "", (*process).alive) {
 			w.failf("%s has ended and keeps its volume: %v", pod.uid, w.proxy.ledger.Pod(pod.uid).Summary().Held)
 		}
 	}

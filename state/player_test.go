@@ -157,8 +157,8 @@ func (p *player) endCall(ended CallEnded) {
 	p.reread(effects.Ask...)
 }
 
-// make runs a sandbox or creates a container, and returns its id.
-func (p *player) make(c Call) string {
+// makeRecord runs a sandbox or creates a container, and returns its id.
+func (p *player) makeRecord(c Call) string {
 	if c.Verb == RunSandbox {
 		p.relist()
 	}

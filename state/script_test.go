@@ -153,9 +153,9 @@ func (p *player) call(by Caller, verb string, args []string) (answer string) {
 	verbs := map[string]Verb{"start": StartContainer, "stop": Stop, "remove": Remove}
 	switch verb {
 	case "run": // ATTEMPT
-		return p.make(Call{Verb: RunSandbox, Caller: by, Pod: p.identity, Attempt: uint32(p.number(args[0]))})
+		return p.makeRecord(Call{Verb: RunSandbox, Caller: by, Pod: p.identity, Attempt: uint32(p.number(args[0]))})
 	case "create": // SANDBOX NAME
-		return p.make(Call{Verb: CreateContainer, Caller: by, Target: args[0], Name: args[1]})
+		return p.makeRecord(Call{Verb: CreateContainer, Caller: by, Target: args[0], Name: args[1]})
 	case "start": // SANDBOX NAME
 		id := p.call(by, "create", args)
 		if id == refused || !p.beginCall(Call{Verb: StartContainer, Caller: by, Target: id}) {
