@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"maps"
 	"path"
 	"reflect"
@@ -50,6 +51,8 @@ type world struct {
 	disk      map[string][]byte
 	proxy     *simProxy // nil while it is down
 	observe   bool
+	// noLoops leaves the proxy to learn and act only in calls.
+	noLoops bool
 
 	pods            []*simPod
 	kubelet         *simKubelet // nil while it is down
@@ -57,11 +60,18 @@ type world struct {
 	podsDir, inodes uint64
 	rootUnreadable  bool
 	apiSynced       bool
+	podsAPISynced   bool
 
-	// beforeRuntime, if set, sees each call arrive at the runtime.
-	beforeRuntime func(method, id string)
-	story         []string
-	failure       string
+	// beforeRuntime, if set, sees each call arrive at the runtime. It may add to
+	// the call's time, and give an error for the runtime to answer with.
+	beforeRuntime func(method, id string) (time.Duration, error)
+	// beforeReply, if set, sees each message leave for a client.
+	beforeReply func()
+	// streamed is what the runtime sends on the next stream, before it ends it.
+	streamed []proto.Message
+
+	story   []string
+	failure string
 }
 
 func newWorld(seed uint64) *world {
@@ -115,7 +125,6 @@ func (w *world) sleep(ctx context.Context, d time.Duration) (slept bool) {
 
 // simProxy is one process of the proxy. It is its own connection to the runtime.
 type simProxy struct {
-	grpc.ClientConnInterface // streams are not simulated
 	*Server
 
 	w       *world
@@ -134,6 +143,7 @@ func (w *world) startProxy() {
 	cfg := Config{KubeletRoot: "/nonexistent", Log: p.logger(), Observe: w.observe, ReclaimGrace: 2 * time.Second, Retention: time.Hour}
 	ledger := store.On(simDisk{p}, cfg.Log)
 	p.Server = assemble(cfg, ledger, p)
+	p.serving = p.alive
 	p.look = func() (observer, func()) { return p.observeNode, func() {} }
 	p.search = p.searchNode
 	nothing := reclaim.Executor{
@@ -146,10 +156,13 @@ func (w *world) startProxy() {
 	w.proxy = p
 	w.unlocked(p.resume)
 	for _, loop := range []func(context.Context){p.relistLoop, p.upkeepLoop, p.reclaimer.Run} {
-		w.actors.Go(func() { loop(p.alive) })
+		if !w.noLoops {
+			w.actors.Go(func() { loop(p.alive) })
+		}
 	}
 	w.actors.Go(func() {
 		<-p.alive.Done()
+		p.reclaimer.Queue.ShutDown()
 		_ = ledger.Close() // its disk is gone
 	})
 	w.sourceChanged()
@@ -229,6 +242,9 @@ func (p *simProxy) observeNode(uid string) state.Observation {
 	if w.apiSynced {
 		node.NodeUID, node.API = "node", pod.listing
 	}
+	if w.podsAPISynced {
+		node.PodsAPISynced, node.PodsAPI = true, pod.listing
+	}
 	return node
 }
 
@@ -304,10 +320,42 @@ func (p *simProxy) Invoke(ctx context.Context, method string, req, reply any, op
 	return err
 }
 
+// NewStream is the proxy's stream from the runtime.
+func (p *simProxy) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallOption) (grpc.ClientStream, error) {
+	p.w.mu.Lock()
+	defer p.w.mu.Unlock()
+	stream := &runtimeStream{messages: p.w.streamed}
+	p.w.streamed = nil
+	return stream, nil
+}
+
+type runtimeStream struct {
+	grpc.ClientStream
+	messages []proto.Message
+}
+
+func (*runtimeStream) Header() (metadata.MD, error) { return nil, nil }
+func (*runtimeStream) Trailer() metadata.MD         { return nil }
+func (*runtimeStream) SendMsg(any) error            { return nil }
+func (*runtimeStream) CloseSend() error             { return nil }
+
+func (s *runtimeStream) RecvMsg(m any) error {
+	if len(s.messages) == 0 {
+		return io.EOF
+	}
+	next := s.messages[0]
+	s.messages = s.messages[1:]
+	return decodeInto(m, wireOf(next))
+}
+
 type simAddr struct{}
 
 func (simAddr) Network() string { return "unix" }
 func (simAddr) String() string  { return "runtime" }
+
+func changesRuntime(method string) bool {
+	return !strings.HasPrefix(method, "List") && !strings.HasSuffix(method, "Status") && method != "Version"
+}
 
 // callRuntime has a call take time, and perhaps hang, fail or lose its answer.
 func (w *world) callRuntime(ctx context.Context, method string, req, reply any, byProxy bool) (answered bool, err error) {
@@ -320,15 +368,18 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 	}
 	key := fmt.Sprint(method, wire, byProxy)
 	fate, delay := -1, w.upTo(key, 30*time.Millisecond)
-	changes := !strings.HasPrefix(method, "List") && !strings.HasSuffix(method, "Status") && method != "Version"
+	changes := changesRuntime(method)
 	if w.faulty && changes {
 		fate = w.draw(key, 25)
 	} else if w.faulty {
 		fate = w.draw(key, 200)
 	}
 	w.arrived(method, id, byProxy)
+	var rejection error
 	if w.beforeRuntime != nil {
-		w.beforeRuntime(method, id)
+		var longer time.Duration
+		longer, rejection = w.beforeRuntime(method, id)
+		delay += longer
 	}
 	if p := w.processes[id]; p != nil && method == "ContainerStatus" && fate >= 0 && fate <= 4 {
 		p.statusFailed = true
@@ -351,7 +402,10 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 		return false, status.FromContextError(ctx.Err()).Err()
 	}
 	if fate == 3 {
-		return true, status.Error(codes.Internal, "busy")
+		rejection = errBusy
+	}
+	if rejection != nil {
+		return true, rejection
 	}
 	if err = w.execute(method, id, wire, reply); fate == 4 {
 		w.unanswered(method, id)
@@ -382,7 +436,7 @@ func (w *world) execute(method, id string, wire []byte, reply any) error {
 
 // simClient is a connection to the proxy or, if direct, to the runtime.
 type simClient struct {
-	grpc.ClientConnInterface // streams are not simulated
+	grpc.ClientConnInterface // Invoke serves streams too, and returns the last message
 
 	w      *world
 	caller state.Caller
@@ -410,7 +464,7 @@ func (c simClient) Invoke(ctx context.Context, method string, req, reply any, _ 
 	}
 	p.callers[c.caller] = true
 	ctx = peer.NewContext(context.WithValue(ctx, clientKey{}, true), &peer.Peer{AuthInfo: peerInfo{c.caller}})
-	stream := &simStream{req: wireOf(req)}
+	stream := &simStream{w: w, req: wireOf(req)}
 	stream.ctx = grpc.NewContextWithServerTransportStream(ctx, simTransport{method: method})
 	w.unlocked(func() { err = p.handle(stream) })
 	if p.alive.Err() != nil {
@@ -437,6 +491,7 @@ func (t simTransport) Method() string { return t.method }
 
 type simStream struct {
 	grpc.ServerStream
+	w          *world
 	ctx        context.Context
 	req, reply []byte
 }
@@ -445,4 +500,13 @@ func (s *simStream) Context() context.Context    { return s.ctx }
 func (s *simStream) SetHeader(metadata.MD) error { return nil }
 func (s *simStream) SetTrailer(metadata.MD)      {}
 func (s *simStream) RecvMsg(m any) error         { return decodeInto(m, s.req) }
-func (s *simStream) SendMsg(m any) error         { s.reply = wireOf(m); return nil }
+
+func (s *simStream) SendMsg(m any) error {
+	s.w.mu.Lock()
+	defer s.w.mu.Unlock()
+	if s.w.beforeReply != nil {
+		s.w.beforeReply()
+	}
+	s.reply = wireOf(m)
+	return nil
+}

@@ -1,0 +1,209 @@
+package shim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/cri-ledger/cri-ledger/cgroups"
+	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+// These tests put the driver where a timeout, a failed look or an absence could pass for proof.
+
+func (s *scene) expectReclaimed(when string, want bool) {
+	s.pass(time.Minute)
+	s.expect(when+", the volume is reclaimed", want, !s.pod.volume)
+	s.expect(when+", the sandbox is stopped", want, s.sandboxes(s.pod.uid)[0].GetState() != ready)
+}
+
+func TestAStopByABypassingKubeletIsNoEnd(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.begin("main")
+		s.replaceKubelet(true)
+		s.must(s.stop(s.theKubelet(), "main"))
+		s.expectReclaimed("during the pull of a new image", false)
+		s.killKubelet()
+		s.expectReclaimed("with no kubelet", false)
+	})
+}
+
+func TestNothingIsReclaimedWhileAKubeletBypassesTheProxy(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.begin("main")
+		s.finish("main", 0)
+		s.replaceKubelet(true) // within the grace
+		s.expectReclaimed("while it runs", false)
+		s.reportEnded(s.pod)
+		s.expectReclaimed("on the API server's word", false)
+		s.killKubelet()
+		s.expectReclaimed("once it has stopped", true)
+	})
+}
+
+func TestAForgottenContainerWithNoCgroupKeepsItsVolumeUntilAReboot(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.runtime = fakeruntime.New("cri-o", "1.37.0") // which has no tasks to ask for
+		s.begin("main")
+		s.proxy.search = s.proxy.searchProcesses
+		s.proxy.cgroups = func() (*cgroups.Tree, error) { return &cgroups.Tree{}, nil }
+		s.runtime.Lose(s.ids["main"])
+		s.expectReclaimed("once the runtime has forgotten it", false)
+
+		s.pod.noCgroup = true
+		s.reboot()
+		s.startProxy()
+		s.pass(time.Minute)
+		s.expect("after a reboot, it has its volume", false, s.pod.volume)
+	})
+}
+
+func TestAnUnreadableKubeletRootExpiresNoPod(t *testing.T) {
+	playScene(t, simPod{origin: "file", spec: state.Spec{Policy: state.Never, Main: []string{"main"}}}, func(s *scene) {
+		s.begin("main")
+		s.finish("main", 0)
+		s.stopSandbox()
+		s.prune(false)
+		s.pass(time.Second)
+		s.crashProxy() // so that two days pass with no ticks
+		s.pass(48 * time.Hour)
+		s.startProxy()
+		s.expect("before", "main=0", s.sees(s.theKubelet()))
+
+		s.rootUnreadable = true
+		s.pass(2 * upkeepPeriod)
+		s.rootUnreadable = false
+		s.expect("after", "main=0", s.sees(s.theKubelet()))
+		s.expectRefused("a new sandbox", s.run(s.theKubelet(), 0))
+	})
+}
+
+func TestASlowStatusDuringASiblingsStartIsNoBypass(t *testing.T) {
+	for name, c := range map[string]struct {
+		status        time.Duration
+		createdUnseen bool
+	}{
+		"created through the proxy":                      {briefly + time.Second, false},
+		"created unseen":                                 {briefly + time.Second, true},
+		"created unseen, and the start gives up waiting": {patiently + time.Second, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			playScene(t, podWith(state.Never, "done", "sibling"), func(s *scene) {
+				s.begin("done")
+				s.finish("done", 0)
+				s.runtime.Lose(s.ids["done"])
+				s.expect("before", "done=0", s.sees(s.theKubelet()))
+
+				s.answer("ContainerStatus", c.status, nil)
+				s.must(s.create(s.client(s.theKubelet(), c.createdUnseen), "sibling"))
+				s.must(s.startCreated("sibling"))
+				s.pass(time.Minute)
+				s.expect("a bypass is logged", false, s.logged(string(state.EventBypassed)))
+				s.expect("after", "done=0 sibling", s.sees(s.theKubelet()))
+			})
+		})
+	}
+}
+
+func TestARuntimeThatIsSlowInEveryCallIsProtectedAndLogged(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.answer("", briefly+100*time.Millisecond, nil)
+		s.begin("main")
+		s.exit("main", 3)
+		s.pass(30 * time.Second) // only the proxy asks, and never waits long enough
+		s.runtime.Lose()
+		s.expect("containers", "main=3", s.sees(s.theKubelet()))
+		s.expectRefused("a new sandbox", s.run(s.theKubelet(), 0))
+		s.expect("the slowness is logged", true, s.logged("the runtime is slow"))
+	})
+}
+
+func TestAnExitAfterAFailedStopIsItsOwnOnlyIfTheRuntimeRejectedTheStop(t *testing.T) {
+	for name, c := range map[string]struct {
+		takes   time.Duration
+		refused bool
+	}{
+		"rejected":  {0, true},
+		"timed out": {time.Hour, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			playScene(t, podWith(state.OnFailure, "main", "sibling"), func(s *scene) {
+				s.noLoops = true // the stop itself must find out that the container ran on
+				s.begin("main", "sibling")
+				s.answer("StopContainer", c.takes, errBusy)
+				s.expect("the stop fails", true, s.stop(s.theKubelet(), "main") != nil)
+				s.finish("main", 0)
+				if err := s.create(s.as(s.theKubelet()), "main"); c.refused {
+					s.expectRefused("another run", err)
+				} else {
+					s.must(err)
+				}
+			})
+		})
+	}
+}
+
+// refusals has a caller read every status after each refusal, and ask again up to ten times.
+func (s *scene) refusals(by state.Caller) (n int) {
+	for ; n < 10; n++ {
+		err := s.create(s.as(by), "main")
+		if err == nil {
+			break
+		}
+		s.expectRefused("another run", err)
+		s.sees(by)
+	}
+	return n
+}
+
+func TestOnlyTheKubeletHasAValveForItsPod(t *testing.T) {
+	for name, before := range map[string]func(*scene){
+		"alone": func(*scene) {},
+		"after a refusal to crictl, which reads nothing": func(s *scene) { s.expectRefused("crictl", s.create(s.as(crictl), "main")) },
+		"after crictl has insisted":                      func(s *scene) { s.expect("refusals to crictl", 10, s.refusals(crictl)) },
+		"after requests with only lists and crictl's reads between": func(s *scene) {
+			for range 10 {
+				s.expectRefused("the kubelet", s.create(s.as(s.theKubelet()), "main"))
+				s.list(s.theKubelet())
+				s.sees(crictl)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			playScene(t, podWith(state.Never, "main", "sibling"), func(s *scene) {
+				s.begin("main", "sibling")
+				s.finish("main", 0)
+				s.runtime.Lose(s.ids["main"])
+				before(s)
+				s.expect("refusals to the kubelet", 3, s.refusals(s.theKubelet()))
+			})
+		})
+	}
+}
+
+func TestHiddenInitContainersStayHiddenInTheNextInitialisation(t *testing.T) {
+	pod := podWith(state.Always, "main")
+	pod.spec.Init = []string{"one", "two"}
+	playScene(t, pod, func(s *scene) {
+		s.podsAPISynced = true
+		s.begin()
+		for _, name := range pod.spec.Init {
+			s.start(name)
+			s.finish(name, 0)
+		}
+		s.start("main")
+		s.prune(false)
+		s.stopSandbox()
+		s.expect("after the prune", "main=137", s.sees(s.theKubelet()))
+
+		s.must(s.run(s.theKubelet(), 1))
+		s.remove(s.theKubelet(), "main")
+		s.expect("in the new sandbox", "", s.sees(s.theKubelet()))
+		s.start("one")
+		s.finish("one", 0)
+		s.crashProxy()
+		s.startProxy()
+		s.replaceKubelet(false)
+		s.expect("after restarts", "one=0", s.sees(s.theKubelet()))
+	})
+}
