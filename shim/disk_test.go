@@ -49,23 +49,23 @@ func (c diskCase) play(t *testing.T, watch func(s *scene, check func())) {
 	})
 }
 
-func createNext(s *scene) { s.must(s.create(s.as(s.theKubelet()), "next")) }
-func stopMain(s *scene)   { s.must(s.stop(s.theKubelet(), "main")) }
+func createNext(s *scene)   { s.must(s.create(s.as(s.theKubelet()), "next")) }
+func kubeletStops(s *scene) { s.must(s.stopMain(s.theKubelet())) }
 
 func TestACallWaitsForTheDiskBeforeItIsForwarded(t *testing.T) {
 	finishMain := func(s *scene) { s.finish("main", 0) }
 	for name, c := range map[string]diskCase{
 		"a start":          {setUp: createNext, call: func(s *scene) { s.must(s.startCreated("next")) }, has: `"starting":true`},
-		"a stop":           {call: stopMain, has: `"stopped":true`},
+		"a stop":           {call: kubeletStops, has: `"stopped":true`},
 		"a sandbox's stop": {call: (*scene).stopSandbox, has: `"stopped":true`},
 		"a second stop, during the first one's write": {call: func(s *scene) {
-			s.act(func() { stopMain(s) })
+			s.act(func() { kubeletStops(s) })
 			s.pass(time.Millisecond)
-			s.must(s.stop(crictl, "main"))
+			s.must(s.stopMain(crictl))
 			s.pass(time.Second)
 		}, has: `"stopped":true`},
-		"a stop after a preStop hook has ended the container": {setUp: finishMain, call: stopMain, has: `"stopped":true`},
-		"a removal": {setUp: finishMain, call: func(s *scene) { s.remove(crictl, "main") }, has: `"hidden":true`},
+		"a stop after a preStop hook has ended the container": {setUp: finishMain, call: kubeletStops, has: `"stopped":true`},
+		"a removal": {setUp: finishMain, call: func(s *scene) { s.removeMain(crictl) }, has: `"hidden":true`},
 		"a sandbox that runs the init containers again": {setUp: func(s *scene) {
 			s.start("init")
 			s.finish("init", 0)
@@ -77,7 +77,7 @@ func TestACallWaitsForTheDiskBeforeItIsForwarded(t *testing.T) {
 		}, has: `"seen":"second"`},
 		"a container that the kubelet creates without what it removed": {setUp: func(s *scene) {
 			finishMain(s)
-			s.remove(s.theKubelet(), "main")
+			s.removeMain(s.theKubelet())
 		}, call: createNext, lacks: `"name":"main"`},
 	} {
 		t.Run(name, func(t *testing.T) {

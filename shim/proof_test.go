@@ -21,7 +21,7 @@ func TestAStopByABypassingKubeletIsNoEnd(t *testing.T) {
 	playScene(t, podWith(state.Never, "main"), func(s *scene) {
 		s.begin("main")
 		s.replaceKubelet(true)
-		s.must(s.stop(s.theKubelet(), "main"))
+		s.must(s.stopMain(s.theKubelet()))
 		s.expectReclaimed("during the pull of a new image", false)
 		s.killKubelet()
 		s.expectReclaimed("with no kubelet", false)
@@ -118,6 +118,18 @@ func TestARuntimeThatIsSlowInEveryCallIsProtectedAndLogged(t *testing.T) {
 	})
 }
 
+func TestARunIsRememberedThoughNoStatusOfItWasEverAnswered(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.answer("Status", time.Hour, nil)
+		s.begin("main")
+		s.exit("main", 3)
+		s.runtime.Lose()
+		s.beforeRuntime = nil
+		s.expectRefused("a new sandbox", s.run(s.theKubelet(), 0))
+		s.expect("containers", "main=255", s.sees(s.theKubelet()))
+	})
+}
+
 func TestAnExitAfterAFailedStopIsItsOwnOnlyIfTheRuntimeRejectedTheStop(t *testing.T) {
 	for name, c := range map[string]struct {
 		takes   time.Duration
@@ -131,7 +143,7 @@ func TestAnExitAfterAFailedStopIsItsOwnOnlyIfTheRuntimeRejectedTheStop(t *testin
 				s.noLoops = true // the stop itself must find out that the container ran on
 				s.begin("main", "sibling")
 				s.answer("StopContainer", c.takes, errBusy)
-				s.expect("the stop fails", true, s.stop(s.theKubelet(), "main") != nil)
+				s.expect("the stop fails", true, s.stopMain(s.theKubelet()) != nil)
 				s.finish("main", 0)
 				if err := s.create(s.as(s.theKubelet()), "main"); c.refused {
 					s.expectRefused("another run", err)
@@ -197,7 +209,7 @@ func TestHiddenInitContainersStayHiddenInTheNextInitialisation(t *testing.T) {
 		s.expect("after the prune", "main=137", s.sees(s.theKubelet()))
 
 		s.must(s.run(s.theKubelet(), 1))
-		s.remove(s.theKubelet(), "main")
+		s.removeMain(s.theKubelet())
 		s.expect("in the new sandbox", "", s.sees(s.theKubelet()))
 		s.start("one")
 		s.finish("one", 0)

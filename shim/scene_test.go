@@ -136,8 +136,8 @@ func (s *scene) finish(name string, code int32) {
 	s.sees(crictl)
 }
 
-func (s *scene) stop(by state.Caller, name string) error {
-	_, err := s.as(by).StopContainer(s.ctx, &runtimeapi.StopContainerRequest{ContainerId: s.ids[name]})
+func (s *scene) stopMain(by state.Caller) error {
+	_, err := s.as(by).StopContainer(s.ctx, &runtimeapi.StopContainerRequest{ContainerId: s.ids["main"]})
 	return err
 }
 
@@ -146,8 +146,8 @@ func (s *scene) stopSandbox() {
 	s.must(err)
 }
 
-func (s *scene) remove(by state.Caller, name string) {
-	_, err := s.as(by).RemoveContainer(s.ctx, &runtimeapi.RemoveContainerRequest{ContainerId: s.ids[name]})
+func (s *scene) removeMain(by state.Caller) {
+	_, err := s.as(by).RemoveContainer(s.ctx, &runtimeapi.RemoveContainerRequest{ContainerId: s.ids["main"]})
 	s.must(err)
 }
 

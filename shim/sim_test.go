@@ -21,8 +21,9 @@ var (
 
 // TestSimulation plays seeded histories of four pods. It checks that a finished
 // container never runs again where that is promised; that no result is false or
-// changes; that nothing is reclaimed from a pod that runs, or will; and that in
-// the end each pod that ought to run does, and each that is over is reclaimed.
+// changes; that a pod that runs is active; that nothing is reclaimed from one that
+// runs, or will; and that in the end each pod that ought to run does, and each
+// that is over is reclaimed.
 func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*histories && !t.Failed(); seed++ {
 		simulate(t, seed, func(w *world) {
@@ -35,6 +36,7 @@ func TestSimulation(t *testing.T) {
 			w.startKubelet(false, false)
 			for range 50 {
 				w.pass(w.upTo("pause", 4*time.Second))
+				w.expectRunningPodsActive()
 				w.happen()
 			}
 			w.tell("all is well from here on")

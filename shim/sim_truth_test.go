@@ -179,6 +179,18 @@ func (w *world) expectReclaimable(pod *simPod, what string) {
 	}
 }
 
+// expectRunningPodsActive checks what keeps a pod's grace from beginning, and a cgroup that it shares from being removed.
+func (w *world) expectRunningPodsActive() {
+	for _, p := range w.processesThat((*process).alive) {
+		if w.proxy == nil || p.pod.excused {
+			continue
+		}
+		if known := w.proxy.ledger.Pod(p.pod.uid); known == nil || !known.Summary().Active {
+			w.failf("%s: %s runs, and the pod is not active", p.pod.uid, p.name)
+		}
+	}
+}
+
 func (w *world) unanswered(method, id string) {
 	if p := w.processes[id]; p != nil && method == "StartContainer" {
 		p.startInDoubt = true
