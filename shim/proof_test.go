@@ -193,29 +193,37 @@ func TestOnlyTheKubeletHasAValveForItsPod(t *testing.T) {
 	}
 }
 
-func TestHiddenInitContainersStayHiddenInTheNextInitialisation(t *testing.T) {
+func TestPrunedInitContainersDoNotComeBackInTheNextInitialisation(t *testing.T) {
 	pod := podWith(state.Always, "main")
 	pod.spec.Init = []string{"one", "two"}
-	playScene(t, pod, func(s *scene) {
-		s.podsAPISynced = true
-		s.begin()
-		for _, name := range pod.spec.Init {
-			s.start(name)
-			s.finish(name, 0)
-		}
-		s.start("main")
-		s.prune(false)
-		s.stopSandbox()
-		s.expect("after the prune", "main=137", s.sees(s.theKubelet()))
+	for name, hidden := range map[string]bool{"hidden before it": true, "lost during it": false} {
+		t.Run(name, func(t *testing.T) {
+			playScene(t, pod, func(s *scene) {
+				s.podsAPISynced = true
+				s.begin()
+				for _, name := range pod.spec.Init {
+					s.start(name)
+					s.finish(name, 0)
+				}
+				one, two := s.ids["one"], s.ids["two"]
+				s.start("main")
+				if hidden {
+					s.prune(false)
+					s.expect("after the prune", "main", s.sees(s.theKubelet()))
+				}
+				s.stopSandbox()
 
-		s.must(s.run(s.theKubelet(), 1))
-		s.removeMain(s.theKubelet())
-		s.expect("in the new sandbox", "", s.sees(s.theKubelet()))
-		s.start("one")
-		s.finish("one", 0)
-		s.crashProxy()
-		s.startProxy()
-		s.replaceKubelet(false)
-		s.expect("after restarts", "one=0", s.sees(s.theKubelet()))
-	})
+				s.must(s.run(s.theKubelet(), 1))
+				s.removeMain(s.theKubelet())
+				s.start("one")
+				s.runtime.Lose(one, two)
+				s.finish("one", 0)
+				s.expect("in the new sandbox", "one=0", s.sees(s.theKubelet()))
+				s.crashProxy()
+				s.startProxy()
+				s.replaceKubelet(false)
+				s.expect("after restarts", "one=0", s.sees(s.theKubelet()))
+			})
+		})
+	}
 }

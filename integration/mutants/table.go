@@ -88,8 +88,10 @@ var mutants = []mutant{
 
 	{"guard: it refuses on evidence that it cannot show", "state/guard.go",
 		"return !r.Lost() || !p.owned() || p.shows(r, to)", "return true", scripts},
-	{"guard: a hidden init container comes back", "state/guard.go",
-		"unseen(r) || isInit(r) && !r.MayRun()", "unseen(r) && !isInit(r)", scripts},
+	{"guard: an init container that is lost during the next initialisation comes back", "state/guard.go",
+		"unseen(r) || isInit(r) && !r.MayRun()", "unseen(r) && !isInit(r)", driver("PrunedInit/lost")},
+	{"guard: a hidden init container comes back", "state/evidence.go",
+		"r.past, wasEvidence = true,", "r.past, wasEvidence = !r.Lost(),", driver("PrunedInit/hidden")},
 	{"valve: all callers share one", "state/valve.go",
 		"v.Caller == c && v.Kubelet == (c != Other)", "true", scripts},
 	{"valve: crictl has one for a kubelet's pod", "state/guard.go",
