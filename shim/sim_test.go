@@ -21,8 +21,9 @@ var (
 
 // TestSimulation plays seeded histories of four pods. It checks that a finished
 // container never runs again where that is promised; that no result is false or
-// changes; that nothing is reclaimed from a pod that runs, or will; and that in
-// the end each pod that ought to run does, and each that is over is reclaimed.
+// changes; that a pod that runs is active; that nothing is reclaimed from one that
+// runs, or will; and that in the end each pod that ought to run does, and each
+// that is over is reclaimed.
 func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*histories && !t.Failed(); seed++ {
 		simulate(t, seed, func(w *world) {
@@ -35,6 +36,7 @@ func TestSimulation(t *testing.T) {
 			w.startKubelet(false, false)
 			for range 50 {
 				w.pass(w.upTo("pause", 4*time.Second))
+				w.expectRunningPodsActive()
 				w.happen()
 			}
 			w.tell("all is well from here on")
@@ -188,7 +190,7 @@ func (w *world) deleteOrRestore(pod *simPod) {
 	case !pod.deleted:
 		w.tell("%s is deleted", pod.uid)
 		pod.deleted, pod.listing = true, nil
-	case pod.origin != state.FromAPI && pod.dir == 0 && len(w.sandboxes(pod.uid)) == 0 && !w.any(pod, "", (*process).alive):
+	case pod.origin != state.FromAPI && pod.dir == 0 && len(w.sandboxes(pod.uid)) == 0 && !w.hasProcess(pod, "", (*process).alive):
 		w.tell("%s: its manifest returns", pod.uid)
 		pod.deleted, pod.reclaimed, pod.excused = false, false, w.kubelet != nil && w.kubelet.direct
 		pod.life++
