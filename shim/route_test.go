@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"path"
 	"slices"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // unknownField is a valid message of any type.
@@ -155,6 +157,9 @@ func TestEveryMethodPassesUnchanged(t *testing.T) {
 				check("echo", unknownField(make([]byte, 20<<20)), nil)
 			}
 
+			if slices.Contains([]state.Verb{state.RunSandbox, state.CreateContainer, state.StartContainer}, state.Verb(path.Base(method))) {
+				return // a start outlives its caller
+			}
 			ctx, cancel := context.WithCancel(t.Context())
 			go converse(ctx, r.kubelet.conn, method, "hang", nil)
 			<-cancelled

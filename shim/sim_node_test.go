@@ -27,6 +27,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/internal/reclaim"
 	"github.com/cri-ledger/cri-ledger/internal/store"
 	"github.com/cri-ledger/cri-ledger/state"
@@ -49,8 +50,11 @@ type world struct {
 	runtime   *fakeruntime.Runtime
 	processes map[string]*process // by container id, from the first call to start it
 	disk      map[string][]byte
-	proxy     *simProxy // nil while it is down
-	observe   bool
+	journal   *inflight.Journal
+	// reserved has the sandboxes and containers that are being made. A runtime makes no second of a name meanwhile.
+	reserved map[string]bool
+	proxy    *simProxy // nil while it is down
+	observe  bool
 	// noLoops leaves the proxy to learn and act only in calls.
 	noLoops bool
 
@@ -145,7 +149,7 @@ func (w *world) startProxy() {
 	p.Server = assemble(cfg, ledger, p)
 	p.serving = p.alive
 	p.look = func() (observer, func()) { return p.observeNode, func() {} }
-	p.search = p.searchNode
+	p.search, p.journal = p.searchNode, w.journal
 	nothing := reclaim.Executor{
 		Find:    func(context.Context, *state.Pod) ([]state.Holding, error) { return nil, nil },
 		Release: func(context.Context, *state.Pod, func() bool) error { return nil },
@@ -186,6 +190,12 @@ func (p *simProxy) Write(line []byte) (int, error) {
 func (w *world) crashProxy() {
 	if w.proxy != nil {
 		w.tell("the proxy crashes")
+		for _, trace := range append(w.journal.Traces(time.Now()), state.Trace{Verb: state.Serve, Began: time.Now()}) {
+			if trace.Cut.IsZero() { // its handler will still remove the original
+				entry, _ := w.journal.Begin(trace)
+				entry.Leave()
+			}
+		}
 		w.proxy.kill()
 		w.proxy = nil
 	}
@@ -373,6 +383,13 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 		fate = w.draw(key, 25)
 	} else if w.faulty {
 		fate = w.draw(key, 200)
+	}
+	if name := string(wire); method == "CreateContainer" || method == "RunPodSandbox" {
+		if w.reserved[name] {
+			return true, errBusy
+		}
+		w.reserved[name] = true
+		defer delete(w.reserved, name)
 	}
 	w.arrived(method, id, byProxy)
 	var rejection error

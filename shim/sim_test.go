@@ -11,6 +11,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -55,8 +56,11 @@ func TestSimulation(t *testing.T) {
 
 func simulate(t *testing.T, seed uint64, play func(*world)) {
 	t.Helper()
+	defer func(was func() time.Time) { inflight.Now = was }(inflight.Now)
+	inflight.Now = time.Now
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(seed)
+		w.journal, w.reserved = inflight.Beside(t.TempDir()+"/socket"), map[string]bool{}
 		w.act(func() {
 			defer w.crashProxy()
 			defer w.killKubelet()

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -68,11 +69,12 @@ func TestAStartThatFailedIsNoRun(t *testing.T) {
 	r.kubelet.run(staticPod("pod"))
 }
 
-func TestAStartThatOutlivesItsCallerIsARun(t *testing.T) {
+func TestAStartThatOutlivesItsDeadlineIsARun(t *testing.T) {
 	r := newRig(t, withMetrics)
 	container, err := r.kubelet.tryCreate(r.kubelet.run(staticPod("pod")), "pod", "main")
 	must(t, err)
-	ctx, leave := context.WithCancel(t.Context())
+	ctx, leave := context.WithTimeout(t.Context(), 3*time.Second)
+	defer leave()
 	r.runtime.SetHook(func(ctx context.Context, method, _ string) error {
 		if method == "StartContainer" {
 			leave()

@@ -1,10 +1,12 @@
 package doctor
 
 import (
+	"errors"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
@@ -108,6 +110,40 @@ func TestExamine(t *testing.T) {
 			},
 			[]string{notRunning, noKubelet, "warning ledger: $state/ledger.db.set-aside-1*", "FAULT ledger: *ledger.db*-> *keeps the good records and sets the file aside"},
 		},
+		"a wrong runtime-endpoint that is not in use yet": {
+			func(n *testNode) {
+				containerd(n)
+				n.proxy(true, nil)
+				n.Config.RuntimeEndpoint, n.Config.Retention = n.path("typo.sock"), time.Hour
+			},
+			[]string{
+				"FAULT runtime: no answer at $typo.sock*", `warning settings: retention is "0s", and will be "1h0m0s"*`,
+				`warning settings: runtime-endpoint is "$run/containerd/containerd.sock", and will be "$typo.sock"*`,
+			},
+		},
+		"a typo, and a proxy that has fallen back": {
+			func(n *testNode) {
+				containerd(n)
+				n.proxy(true, &adminpb.StatusResponse{Degraded: "runs with its last good settings"})
+				n.ConfigErr = errors.New(`unknown key "retension"`)
+			},
+			[]string{"FAULT proxy: is degraded: runs with its last good settings*", `FAULT settings: unknown key "retension"*`},
+		},
+		"a metrics port that is taken": {
+			func(n *testNode) { containerd(n); n.proxy(true, nil); n.Config.MetricsAddress = n.takePort() },
+			[]string{"warning settings: metrics-address*", "FAULT metrics: *address already in use*"},
+		},
+		"a metrics port that is the proxy's own": {
+			func(n *testNode) { containerd(n); n.Config.MetricsAddress = n.takePort(); n.proxy(true, nil) }, nil,
+		},
+		"a metrics port that the proxy could not have": {
+			func(n *testNode) {
+				containerd(n)
+				n.Config.MetricsAddress = n.takePort()
+				n.proxy(true, &adminpb.StatusResponse{MetricsError: "in use"})
+			},
+			[]string{"FAULT metrics: cannot be served: in use*"},
+		},
 		"what a running proxy reports": {
 			func(n *testNode) {
 				containerd(n)
@@ -117,7 +153,7 @@ func TestExamine(t *testing.T) {
 				})
 			},
 			[]string{
-				"warning proxy: *version v1*restart*", "warning proxy: *enforce mode*restart*", "FAULT runtime: *slow*",
+				"warning proxy: *version v1*reload*", "FAULT runtime: *slow*", `warning settings: mode is "observe", and will be "enforce"*reload*`,
 				"warning sources: api-server is not synced: forbidden*", "FAULT ledger: *no space*",
 			},
 		},

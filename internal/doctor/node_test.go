@@ -85,6 +85,13 @@ func (n *testNode) serve(socket string, register func(*grpc.Server)) {
 	n.t.Cleanup(server.Stop)
 }
 
+func (n *testNode) takePort() (address string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	n.must(err)
+	n.t.Cleanup(func() { _ = listener.Close() })
+	return listener.Addr().String()
+}
+
 type fakeRuntime struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 	name string
@@ -117,6 +124,16 @@ func (p fakeProxy) Status(context.Context, *adminpb.StatusRequest) (*adminpb.Sta
 // proxy serves a healthy status with the given changes, as if a kubelet called it or not.
 func (n *testNode) proxy(called bool, changes *adminpb.StatusResponse) {
 	status := &adminpb.StatusResponse{Version: "v1", Mode: config.Enforce, StateDir: n.Config.StateDir, KubeletRoot: n.Config.KubeletRoot}
+	for _, socket := range []string{containerdSocket, crioSuffix} {
+		if _, err := os.Stat(n.path(socket)); err == nil {
+			status.RuntimeEndpoint = n.path(socket)
+		}
+	}
+	running := n.Config
+	running.RuntimeEndpoint = status.GetRuntimeEndpoint()
+	if changes.GetVersion() == "" { // an earlier release does not tell
+		status.Settings = running.Settings()
+	}
 	proto.Merge(status, changes)
 	n.serve(proxySocket, func(s *grpc.Server) { adminpb.RegisterAdminServer(s, fakeProxy{status: status, called: called}) })
 	n.must(os.Symlink(n.Config.Listen, n.create(proxyLink)))

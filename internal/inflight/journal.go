@@ -30,7 +30,8 @@ type Journal struct {
 func Beside(socket string) *Journal { return &Journal{dir: socket + ".calls"} }
 
 // Now is the clock of all traces. It is the same in every process, and is never set.
-func Now() time.Time {
+// A simulation replaces it.
+var Now = func() time.Time {
 	var sinceBoot unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &sinceBoot) // every kernel has it
 	return time.Unix(sinceBoot.Unix())
@@ -122,7 +123,9 @@ func (j *Journal) each(visit func(path string, t state.Trace, served bool)) {
 func (j *Journal) unwatched() string { return filepath.Join(j.dir, "unwatched") }
 
 // MarkUnwatched notes that calls are forwarded with no ledger.
-func (j *Journal) MarkUnwatched() error { return os.WriteFile(j.unwatched(), nil, 0o600) }
+func (j *Journal) MarkUnwatched() error {
+	return cmp.Or(os.MkdirAll(j.dir, 0o700), os.WriteFile(j.unwatched(), nil, 0o600))
+}
 
 // Unwatched reports whether that has been so. Call done once the ledger has taken it in.
 func (j *Journal) Unwatched() (was bool, done func()) {

@@ -48,6 +48,8 @@ type service struct {
 	settings atomic.Pointer[settings]
 	degraded atomic.Pointer[string]
 
+	keptMu sync.Mutex // guards passed.kept
+
 	// inCharge ends at shutdown, or once a successor has taken over.
 	inCharge context.Context
 	resign   func()
@@ -62,16 +64,21 @@ type settings struct {
 }
 
 // Run serves until ctx ends, or until a successor has taken over and the last call has ended.
-func Run(ctx context.Context, options Options) (err error) {
-	s := &service{Options: options, turn: make(chan struct{}, 1)}
+func Run(ctx context.Context, options Options) error {
+	passed, err := receive()
+	if err != nil {
+		return err
+	}
+	return run(ctx, options, passed)
+}
+
+func run(ctx context.Context, options Options, passed passed) (err error) {
+	s := &service{Options: options, passed: passed, turn: make(chan struct{}, 1)}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	defer s.stop()
 	s.inCharge, s.resign = context.WithCancel(s.ctx)
 	defer s.resign()
 	s.degraded.Store(new(""))
-	if s.passed, err = receive(); err != nil {
-		return err
-	}
 	switch {
 	case s.predecessor != nil:
 		err = s.takeOver()

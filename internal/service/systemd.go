@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -40,14 +39,13 @@ type passed struct {
 	predecessor *peer
 
 	// kept has the sockets to the runtime of processes that have ended, newest first.
-	kept   []*os.File
-	keptMu *sync.Mutex
+	kept []*os.File
 }
 
 var errSocketUnit = errors.New("socket activation: the socket unit must have exactly one ListenStream, and it must be a path")
 
 func receive() (p passed, err error) {
-	if p.keptMu = new(sync.Mutex); os.Getenv("LISTEN_PID") == successorPID {
+	if os.Getenv("LISTEN_PID") == successorPID {
 		err = os.Setenv("LISTEN_PID", strconv.Itoa(os.Getpid()))
 	}
 	for _, file := range activation.Files(true) {

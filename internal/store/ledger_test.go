@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -70,6 +71,7 @@ type disk struct {
 	texts   map[string][]byte
 	loadErr error
 	stall   chan struct{}
+	takes   atomic.Int64 // each commit
 }
 
 func (d *disk) Load() (map[string][]byte, error) {
@@ -82,6 +84,7 @@ func (d *disk) Commit(changes map[string][]byte, _ func() map[string][]byte) (bo
 	if d.stall != nil {
 		<-d.stall
 	}
+	time.Sleep(time.Duration(d.takes.Load()))
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	maps.Copy(d.texts, changes)
@@ -139,6 +142,36 @@ func TestAReplyWaitsOnlyForWhatItsOwnPodOwes(t *testing.T) {
 		l.FlushOwed("")
 		d.expect(t, "for a list", "ended", "idle", "later")
 	})
+}
+
+func TestASlowDiskIsWaitedForOnceAndAgainWhenItIsQuick(t *testing.T) {
+	for _, commit := range []time.Duration{flushWait - 100*time.Millisecond, flushWait + 100*time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			d := &disk{texts: map[string][]byte{}}
+			l := On(d, zap.NewNop())
+			defer l.Close()
+			d.takes.Store(int64(commit))
+			var waited time.Duration
+			for range 10 {
+				finish(t, l, "slow", 0)
+				began := time.Now()
+				l.Flush()
+				waited += time.Since(began)
+				time.Sleep(3 * flushWait)
+			}
+			if waited > flushWait+9*slowWait {
+				t.Errorf("with commits of %v, ten calls waited %v", commit, waited)
+			}
+			d.takes.Store(int64(slowWait / 2))
+			finish(t, l, "a", 0)
+			l.Flush()
+			d.takes.Store(int64(slowCommit / 2))
+			finish(t, l, "b", 0)
+			must(t, l.Sync())
+			d.expect(t, "once it is quick", "a", "b", "slow")
+			d.takes.Store(0)
+		})
+	}
 }
 
 func TestAStalledDiskHoldsUpOneCallAndLosesNothing(t *testing.T) {

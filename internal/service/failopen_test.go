@@ -1,0 +1,161 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"go.uber.org/zap"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/doctor"
+	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// unit holds the proxy's socket as systemd would, in a folder with all else that the settings name.
+type unit struct {
+	t       *testing.T
+	dir     string
+	socket  *os.File
+	badArgs error
+	stop    func()
+}
+
+func newUnit(t *testing.T) *unit {
+	dir, err := os.MkdirTemp("", "service") // t.TempDir is too long for a socket
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	u := &unit{t: t, dir: dir, stop: func() {}}
+	stop, err := fakeruntime.New("containerd", "v1.7.0").Serve(u.path("runtime"))
+	must(t, err)
+	t.Cleanup(stop)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: u.path("listen")})
+	must(t, err)
+	u.socket, err = listener.File()
+	must(t, err)
+	t.Cleanup(func() { u.stop(); _, _ = u.socket.Close(), listener.Close() })
+	t.Setenv("NOTIFY_SOCKET", "")
+	for _, key := range []string{"config", "listen", "state-dir", "kubelet-root"} {
+		t.Setenv(config.VariablePrefix+strings.ToUpper(strings.ReplaceAll(key, "-", "_")), u.path(key))
+	}
+	return u
+}
+
+func (u *unit) path(name ...string) string { return filepath.Join(u.dir, filepath.Join(name...)) }
+
+func (u *unit) configure(runtime, rest string) {
+	must(u.t, os.WriteFile(u.path("config.new"), []byte("runtime-endpoint: "+u.path(runtime)+"\n"+rest), 0o600))
+	must(u.t, os.Rename(u.path("config.new"), u.path("config")))
+}
+
+func (u *unit) restart() {
+	u.stop()
+	ctx, cancel := context.WithCancel(context.Background())
+	options := Options{Flags: new(config.Config).Flags(), BadArgs: u.badArgs, Log: zap.NewNop(), Level: zap.NewAtomicLevel()}
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := run(ctx, options, passed{socket: u.socket, socketPath: u.path("listen")}); err != nil {
+			u.t.Error(err)
+		}
+	})
+	u.stop = func() { cancel(); running.Wait() }
+}
+
+// await waits for a mode and for a cause, or with "" for none, and has a call reach the runtime.
+func (u *unit) await(mode, cause string) {
+	u.t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		status, err := doctor.ProxyStatus(u.t.Context(), u.path("listen"), time.Minute)
+		must(u.t, err)
+		_, unsaved := os.Stat(u.path("state-dir", "last-good.yaml"))
+		if status.GetMode() == mode && strings.Contains(status.GetDegraded(), cause) && (cause != "" || status.GetDegraded() == "" && unsaved == nil) {
+			break
+		}
+		if time.Now().After(deadline) {
+			u.t.Fatalf("want %s mode and the cause %q, got %v", mode, cause, status)
+		}
+	}
+	conn, err := cri.Dial(u.path("listen"))
+	must(u.t, err)
+	defer conn.Close()
+	_, err = runtimeapi.NewRuntimeServiceClient(conn).ListContainers(u.t.Context(), &runtimeapi.ListContainersRequest{})
+	must(u.t, err)
+}
+
+func TestBadSettingsFallBackOnTheLastGoodOnesOrOnForwarding(t *testing.T) {
+	u := newUnit(t)
+	u.configure("runtime", "mode: observ")
+	u.restart()
+	u.await(config.Forward, `"observ" is not one of`)
+	u.configure("runtime", "mode: observe")
+	u.await(config.Observe, "")
+
+	for _, bad := range []struct{ runtime, rest, cause string }{
+		{"runtime", "retension: 1h", "retension"}, {"runtime", "\t[", "not valid YAML"},
+		{"typo", "", "no runtime answers"}, {"listen", "", "the proxy's own socket"},
+	} {
+		u.configure(bad.runtime, bad.rest)
+		u.restart()
+		u.await(config.Observe, bad.cause)
+	}
+	u.configure("runtime", "")
+	u.await(config.Enforce, "")
+
+	u.badArgs = errors.New("unknown flag")
+	u.configure("runtime", "retention: 1h")
+	u.restart()
+	u.await(config.Enforce, "last good settings: unknown flag")
+}
+
+func TestANewerLedgerIsLeftAsItIs(t *testing.T) {
+	u := newUnit(t)
+	u.configure("runtime", "")
+	u.restart()
+	u.await(config.Enforce, "")
+	u.stop()
+	file := u.path("state-dir", "ledger.db")
+	db, err := bolt.Open(file, 0o600, nil)
+	must(t, err)
+	must(t, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte("2")) }))
+	must(t, db.Close())
+	before, err := os.ReadFile(file)
+	must(t, err)
+
+	u.restart()
+	u.await(config.Forward, "newer cri-ledger")
+	if after, _ := os.ReadFile(file); string(after) != string(before) {
+		t.Error("the file has changed")
+	}
+	must(t, os.Remove(file))
+	u.await(config.Enforce, "")
+}
+
+func TestACrashLoopEndsInForwarding(t *testing.T) {
+	u := newUnit(t)
+	u.configure("runtime", "")
+	for range 5 {
+		life, err := inflight.Beside(u.path("listen")).Begin(state.Trace{Verb: state.Serve, Began: inflight.Now()})
+		must(t, err)
+		life.Leave()
+	}
+	u.restart()
+	u.await(config.Forward, "keeps crashing")
+}
