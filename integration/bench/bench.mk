@@ -4,4 +4,4 @@ bench: ## Measure the proxy against the direct call, on a real containerd (ARGS=
 	CGO_ENABLED=0 go run ./integration/bench $(ARGS)
 
 bench-go: ## Run the Go benchmarks: wire scanner, list merge and store, at two sizes
-	go test -run '^$$' -bench . ./cri ./shim ./internal/store
+	go test -run '^$$' -bench . ./cri ./shim ./internal/store/...

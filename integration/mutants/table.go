@@ -143,6 +143,18 @@ var mutants = []mutant{
 	{"disk: nothing is owed for a list", "internal/store/ledger.go",
 		"l.owe(change)", "", diskWaits},
 
+	// Calls outlive their callers.
+	{"cut: a start ends with its caller", "shim/carry.go",
+		"else if !s.cfg.Observe", "else if false", driver("OutlivesItsCaller")},
+	{"cut: a start with a postStart hook goes on", "shim/driver.go",
+		"p.HasPostStart(about.Target)", "false", driver("OutlivesItsCaller")},
+	{"cut: a start that nobody heard of leaves no trace", "shim/carry.go",
+		"outcome == state.Done &&", "false &&", driver("NoSecondContainer")},
+	{"cut: a hook leaves no trace", "cri/record.go",
+		"r.GetTimeout() == 0", "false", driver("FailOnceAfterACut")},
+	{"cut: a stop that was only forwarded is an own exit", "shim/carry.go",
+		"s.step(p.UID(), unwatched)", "_ = unwatched", driver("OnlyForwarded")},
+
 	// The simulation must catch these with no help from a directed test.
 	{"simulation: the sandbox guard never refuses", "state/guard.go",
 		"o != nil && !c.Pod.Ignore", "false && !c.Pod.Ignore", simulation},
