@@ -33,7 +33,10 @@ func (s *Server) merge(ctx context.Context, wait time.Duration, l listing, to st
 	pods, agrees := []*state.Pod(nil), false
 	if l.filter.None() {
 		pods, agrees = s.ledger.Agrees(l.kind, func(yield func(string, state.State) bool) {
-			for i := 0; i < len(l.items) && yield(l.items[i].ID, l.items[i].State); i++ {
+			for _, item := range l.items {
+				if !yield(item.ID, item.State) {
+					return
+				}
 			}
 		})
 	}

@@ -376,7 +376,7 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 		_ = proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(wire, &about)
 		id = about.GetContainerId()
 	}
-	key := fmt.Sprint(method, wire, byProxy)
+	key := fmt.Sprintf("%s%v %t", method, wire, byProxy)
 	fate, delay := -1, w.upTo(key, 30*time.Millisecond)
 	changes := changesRuntime(method)
 	if w.faulty && changes {

@@ -14,8 +14,7 @@ func (p *pod) markEvidence() {
 	if s := p.newestSandbox(); s != nil {
 		sandboxes[s.ID] = true
 	}
-	for i := len(p.Records) - 1; i >= 0; i-- {
-		r := &p.Records[i]
+	for r := range p.newestFirst {
 		r.evidence = r.started() && !r.past && !p.Ignore && !names[r.Name]
 		if r.evidence {
 			names[r.Name], sandboxes[r.SandboxID] = true, true
@@ -115,8 +114,7 @@ func (p *pod) tombstone(r *Record) Tombstone {
 		t.LostAt = max(1, r.lostAt)
 	}
 	limit := int64(math.MaxInt64)
-	for i := len(p.Records) - 1; i >= 0; i-- {
-		later := &p.Records[i]
+	for later := range p.newestFirst {
 		if later.Kind != r.Kind {
 			continue
 		}

@@ -186,12 +186,20 @@ func (p *pod) record(id string) *Record {
 }
 
 func (p *pod) newest(match func(*Record) bool) *Record {
-	for i := len(p.Records) - 1; i >= 0; i-- {
-		if match(&p.Records[i]) {
-			return &p.Records[i]
+	for r := range p.newestFirst {
+		if match(r) {
+			return r
 		}
 	}
 	return nil
+}
+
+func (p *pod) newestFirst(yield func(*Record) bool) {
+	for i := range p.Records {
+		if !yield(&p.Records[len(p.Records)-1-i]) {
+			return
+		}
+	}
 }
 
 func (p *pod) has(match func(*Record) bool) bool { return p.newest(match) != nil }

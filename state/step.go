@@ -88,7 +88,7 @@ func (p *Pod) NeedsTick() bool {
 
 func (s *step) sync(b Barrier) { s.effects.Sync = max(s.effects.Sync, b) }
 
-func (s *step) ask(match func(*Record) bool) { s.effects.Ask = s.pod.copies(match) }
+func (s *step) ask(match func(*Record) bool) { s.effects.Ask = s.copies(match) }
 
 // settle works out what follows from a change.
 func (s *step) settle() {

@@ -33,8 +33,7 @@ func (v valve) awaits(c Caller, id string) bool { return v.belongsTo(c) && !v.Re
 func (s *step) insists(c Caller, o objection) bool {
 	i := slices.IndexFunc(s.Valves, func(v valve) bool { return v.belongsTo(c) && v.Container == o.container })
 	if i < 0 {
-		kept := s.Valves[max(0, len(s.Valves)-maxValves+1):]
-		s.Valves = append(kept, valve{Caller: c, Kubelet: c != Other, Container: o.container, Evidence: o.evidence.ID})
+		s.Valves = append(s.Valves[max(0, len(s.Valves)-maxValves+1):], valve{Caller: c, Kubelet: c != Other, Container: o.container, Evidence: o.evidence.ID})
 		return false
 	}
 	v := &s.Valves[i]
