@@ -2,9 +2,7 @@ package cri
 
 import (
 	"cmp"
-	"maps"
 	"path"
-	"regexp"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -60,7 +58,9 @@ func ParseCreate(req Raw) (state.Call, Made, error) {
 		if dir := r.GetSandboxConfig().GetLogDirectory(); dir != "" && config.GetLogPath() != "" {
 			s.LogPath = path.Join(dir, config.GetLogPath())
 		}
-		return containerRecord(s)
+		made := containerRecord(s)
+		made.ImageID = image.GetImage()
+		return made
 	}, err
 }
 
@@ -103,40 +103,17 @@ func (p PartialStatus) Decode(kind state.Kind) (state.Status, *state.Identity, e
 	return containerRecord(&s), nil, err
 }
 
-// Kept statuses are encoded the same way each time, so that reading one again
-// is no change to write.
-var stable = proto.MarshalOptions{Deterministic: true}
-
 func sandboxRecord(s *runtimeapi.PodSandboxStatus) state.Status {
-	s.Network = nil // its address may be another pod's by the time that it is shown
-	maps.DeleteFunc(s.Annotations, secret)
-	kept, _ := stable.Marshal(s) // what was decoded encodes
 	return state.Status{
 		Kind: state.Sandbox, ID: s.GetId(), Attempt: s.GetMetadata().GetAttempt(),
-		State: stateOf(state.Sandbox, int32(s.GetState())), CreatedAt: s.GetCreatedAt(), Wire: kept,
+		State: stateOf(state.Sandbox, int32(s.GetState())), CreatedAt: s.GetCreatedAt(), Wire: keptSandbox(s),
 	}
 }
 
 func containerRecord(s *runtimeapi.ContainerStatus) state.Status {
-	maps.DeleteFunc(s.Annotations, secret)
-	maps.DeleteFunc(s.GetImage().GetAnnotations(), secret)
-	if s.GetStartedAt() <= 0 || s.GetReason() == "StartError" {
-		s.Message = "" // it quotes the command that failed to start
-	}
-	kept, _ := stable.Marshal(s) // what was decoded encodes
 	return state.Status{
 		Kind: state.Container, ID: s.GetId(), Name: s.GetMetadata().GetName(), Attempt: s.GetMetadata().GetAttempt(),
 		State: stateOf(state.Container, int32(s.GetState())), CreatedAt: s.GetCreatedAt(),
-		ExitCode: s.GetExitCode(), Reason: s.GetReason(), LogPath: s.GetLogPath(), Wire: kept,
+		ExitCode: s.GetExitCode(), Reason: s.GetReason(), LogPath: s.GetLogPath(), Wire: keptContainer(s),
 	}
-}
-
-var quotesSpec = regexp.MustCompile(`"(env|command|args)\\*"\s*:`)
-
-// secret reports whether an annotation may hold a command or an environment.
-// Deployment tools copy the whole spec into one, each under its own key.
-func secret(key, value string) bool {
-	return key == "io.kubernetes.container.preStopHandler" ||
-		key == "kubectl.kubernetes.io/last-applied-configuration" ||
-		quotesSpec.MatchString(value)
 }

@@ -119,6 +119,8 @@ type Item struct {
 	// Parent is a container's sandbox id, or a sandbox's pod UID.
 	Parent string
 	State  state.State
+	// ImageID is a container's. containerd 1 has it in no status.
+	ImageID string
 }
 
 // ScanList returns the entries in a reply to a list call, or in those to its streaming twin.
@@ -137,6 +139,8 @@ func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
 				wire = f.int32()
 			case f.isBytes(2) && kind == state.Container:
 				item.Parent = f.text()
+			case kind == state.Container && (f.isBytes(10) || f.isBytes(5) && item.ImageID == ""):
+				item.ImageID = f.text()
 			case f.isBytes(2):
 				whole = readText(f.bytes, 2, &item.Parent) && whole
 			}

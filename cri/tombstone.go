@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"slices"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -31,6 +33,9 @@ func appendVarint(b []byte, n protowire.Number, value uint64) []byte {
 func AppendItem(reply Raw, t state.Tombstone) Raw {
 	l := layoutOf(t.Kind)
 	item := make([]byte, 0, 2048) // on the stack, and enough for most
+	if t.ImageID != "" {          // it pins the image. The status's own comes later, and wins.
+		item = appendString(item, 10, t.ImageID)
+	}
 	walk(t.Wire, func(f field) {
 		if f.typ == protowire.BytesType && int(f.num) < len(l.itemField) && l.itemField[f.num] != 0 {
 			item = appendBytes(item, l.itemField[f.num], f.bytes)
@@ -47,14 +52,62 @@ func AppendItem(reply Raw, t state.Tombstone) Raw {
 // Nudge returns the entry for [state.Pod.Nudge]. It is the pod's oldest container,
 // under a name of its own, so that no collector takes a real one in its place.
 func Nudge(id string, pod state.Identity) state.Tombstone {
-	const name = "cri-ledger-nudge"
-	status := containerRecord(&runtimeapi.ContainerStatus{
-		Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: name}, Image: &runtimeapi.ImageSpec{}, CreatedAt: 1,
+	return state.Tombstone{Status: containerRecord(madeUp(id, "cri-ledger-nudge", pod, 1))}
+}
+
+// NeverStarted completes a status from [state.Repairs].
+func NeverStarted(s state.Status, pod state.Identity, now time.Time) state.Status {
+	status := madeUp(s.ID, s.Name, pod, now.UnixNano())
+	status.FinishedAt, status.Message = status.GetCreatedAt(), "The pod's sandbox ended before this container was started."
+	s.CreatedAt, s.Wire = status.GetCreatedAt(), keptContainer(status)
+	return s
+}
+
+// madeUp is the least that the kubelet takes for a container's status.
+func madeUp(id, name string, pod state.Identity, createdAt int64) *runtimeapi.ContainerStatus {
+	const image = "none"
+	return &runtimeapi.ContainerStatus{
+		Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: name}, Image: &runtimeapi.ImageSpec{Image: image}, ImageRef: image, CreatedAt: createdAt,
 		Labels: map[string]string{
 			UIDLabel: pod.UID, "io.kubernetes.pod.namespace": pod.Namespace, "io.kubernetes.pod.name": pod.Name, "io.kubernetes.container.name": name,
 		},
-	})
-	return state.Tombstone{Status: status}
+	}
+}
+
+// RedateList gives the entries of a list that are in createdAt that time.
+func RedateList(kind state.Kind, reply Raw, createdAt map[string]int64) Raw {
+	return redate(reply, layoutOf(kind).itemCreatedAt, createdAt, 1)
+}
+
+// RedateStatus is RedateList for a status of either kind, and the containers in a sandbox's.
+func RedateStatus(reply Raw, createdAt map[string]int64) Raw {
+	return redate(reply, 4, createdAt, 1, 3)
+}
+
+// redate relies on the last of a repeated scalar winning.
+func redate(reply Raw, timeField protowire.Number, createdAt map[string]int64, entries ...protowire.Number) Raw {
+	if len(createdAt) == 0 {
+		return reply
+	}
+	var out Raw
+	for rest := reply; len(rest) > 0; {
+		num, typ, n := protowire.ConsumeField(rest)
+		if n < 0 {
+			return reply
+		}
+		var at int64
+		var entry []byte
+		if typ == protowire.BytesType && slices.Contains(entries, num) {
+			walk(rest[:n], func(f field) { entry, at = f.bytes, createdAt[ScanID(f.bytes)] })
+		}
+		if at != 0 {
+			out = appendBytes(out, num, appendVarint(slices.Clone(entry), timeField, uint64(at)))
+		} else {
+			out = append(out, rest[:n]...)
+		}
+		rest = rest[n:]
+	}
+	return out
 }
 
 // StatusReply returns a tombstone as a reply to ContainerStatus or PodSandboxStatus.

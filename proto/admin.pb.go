@@ -836,9 +836,11 @@ type StatusResponse struct {
 	// The settings in use, by key. The key config has their file.
 	Settings map[string]string `protobuf:"bytes,13,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The keys that a flag or a variable of the proxy sets, whatever the file says.
-	Overridden    []string `protobuf:"bytes,14,rep,name=overridden,proto3" json:"overridden,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Overridden []string `protobuf:"bytes,14,rep,name=overridden,proto3" json:"overridden,omitempty"`
+	// A kubelet may be running that the proxy cannot tell from other clients.
+	KubeletUnrecognised bool `protobuf:"varint,15,opt,name=kubelet_unrecognised,json=kubeletUnrecognised,proto3" json:"kubelet_unrecognised,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -967,6 +969,13 @@ func (x *StatusResponse) GetOverridden() []string {
 		return x.Overridden
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetKubeletUnrecognised() bool {
+	if x != nil {
+		return x.KubeletUnrecognised
+	}
+	return false
 }
 
 type ReloadRequest struct {
@@ -1177,7 +1186,7 @@ const file_admin_proto_rawDesc = "" +
 	"\x0fSealPodResponse\x12#\n" +
 	"\x03pod\x18\x01 \x01(\v2\x11.criledger.v1.PodR\x03pod\x12%\n" +
 	"\x0ealready_sealed\x18\x02 \x01(\bR\ralreadySealed\"\x0f\n" +
-	"\rStatusRequest\"\xe8\x04\n" +
+	"\rStatusRequest\"\x9b\x05\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\tR\x04mode\x12)\n" +
@@ -1195,7 +1204,8 @@ const file_admin_proto_rawDesc = "" +
 	"\bsettings\x18\r \x03(\v2*.criledger.v1.StatusResponse.SettingsEntryR\bsettings\x12\x1e\n" +
 	"\n" +
 	"overridden\x18\x0e \x03(\tR\n" +
-	"overridden\x1a;\n" +
+	"overridden\x121\n" +
+	"\x14kubelet_unrecognised\x18\x0f \x01(\bR\x13kubeletUnrecognised\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +

@@ -29,6 +29,7 @@ func (s daemon) Status() *adminpb.StatusResponse {
 		RuntimeEndpoint: s.cfg.RuntimeEndpoint, StateDir: s.cfg.StateDir, KubeletRoot: s.cfg.KubeletRoot,
 		RuntimeError: errorText(s.runtimeFault.get()), LedgerError: errorText(diskErr), SetAside: files.SetAside,
 		Sources: s.sources(), MetricsError: errorText(s.metrics.fault.get()),
+		KubeletUnrecognised: s.unrecognised.Load(),
 	}
 	if at := s.kubeletSeen.Load(); at != nil {
 		reply.KubeletSeenAt = timestamppb.New(*at)

@@ -147,7 +147,7 @@ func (s *Server) searchProcesses(ctx context.Context, p *state.Pod, id string) (
 
 // adoption is the question about a list's entry that the ledger does not know.
 func (s *Server) adoption(kind state.Kind, item cri.Item) question {
-	id, parent := strings.Clone(item.ID), strings.Clone(item.Parent) // they outlive the list
+	id, parent, image := strings.Clone(item.ID), strings.Clone(item.Parent), strings.Clone(item.ImageID) // they outlive the list
 	return question{topic{id: id}, func(ctx context.Context) error {
 		uid := parent
 		if kind == state.Container {
@@ -167,7 +167,7 @@ func (s *Server) adoption(kind state.Kind, item cri.Item) question {
 		case err != nil:
 			return err
 		case kind == state.Container:
-			status.SandboxID = parent
+			status.SandboxID, status.ImageID = parent, image
 		case s.track(pod.UID):
 			uid = pod.UID
 		}

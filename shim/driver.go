@@ -150,8 +150,14 @@ func (s *Server) alreadyGone(r state.Record, err error) bool {
 // tearDown is the reclaimer's way into the driver.
 func (s *Server) tearDown(ctx context.Context, p *state.Pod, verb state.Verb, r state.Record) error {
 	task, _ := p.Task()
-	err := s.drive(ctx, p, state.Call{Verb: verb, Target: r.ID, Task: &task}, func() (ended state.CallEnded, err error) {
-		ended.Outcome, err = s.runtime.TearDown(ctx, verb, r.Kind, r.ID)
+	return s.driveOwn(ctx, p, state.Call{Verb: verb, Task: &task}, r)
+}
+
+// driveOwn is drive for the proxy's own stop or removal of r.
+func (s *Server) driveOwn(ctx context.Context, p *state.Pod, c state.Call, r state.Record) error {
+	c.Target = r.ID
+	err := s.drive(ctx, p, c, func() (ended state.CallEnded, err error) {
+		ended.Outcome, err = s.runtime.TearDown(ctx, c.Verb, r.Kind, r.ID)
 		return ended, err
 	})
 	if err != nil && s.alreadyGone(r, err) {

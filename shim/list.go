@@ -121,14 +121,24 @@ func (s *Server) mergeReplies(c *call, replies ...cri.Raw) iter.Seq[state.Tombst
 	return tombstones
 }
 
+// misdated is [state.Pod.Misdated] for every pod.
+func (s *Server) misdated() map[string]int64 {
+	if s.cfg.Observe {
+		return nil
+	}
+	return s.ledger.Misdated()
+}
+
 // list serves ListPodSandbox and ListContainers.
 func (s *Server) list(c *call) (cri.Raw, error) {
 	reply, err := s.relay(c)
 	if err != nil {
 		return nil, err
 	}
+	tombstones := s.mergeReplies(c, reply)
+	reply = cri.RedateList(c.kind, reply, s.misdated())
 	own := len(reply)
-	for t := range s.mergeReplies(c, reply) {
+	for t := range tombstones {
 		longer := cri.AppendItem(reply, t)
 		if len(longer) > kubeletLimit && own <= kubeletLimit {
 			break
@@ -144,7 +154,7 @@ func (s *Server) streamList(c *call) error {
 	var batches, added []cri.Raw
 	err := c.Stream(c.context(), c.req, func(batch cri.Raw) error {
 		batches = append(batches, batch)
-		return c.Reply(batch)
+		return c.Reply(cri.RedateList(c.kind, batch, s.misdated()))
 	})
 	if err != nil {
 		return err

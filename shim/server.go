@@ -98,7 +98,7 @@ type Server struct {
 	kubeletSeen atomic.Pointer[time.Time]
 
 	logUntracked, logUntraced, logSlow rate.Sometimes
-	rootWarned                         atomic.Bool
+	rootWarned, unrecognised           atomic.Bool
 }
 
 // New checks the configuration, opens the ledger and binds the socket.

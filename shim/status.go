@@ -59,7 +59,7 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		v := p.Summary().Verdict
 		reply = withInfo(reply, map[string]string{"phase": string(v.Phase), "reason": v.Reason, "source": v.Source})
 	}
-	return reply, nil
+	return cri.RedateStatus(reply, s.misdated()), nil
 }
 
 // tombstoneStatus answers for a record that the runtime did not find by id,

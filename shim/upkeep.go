@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -44,6 +45,9 @@ func (s *Server) tick(ctx context.Context) {
 				questions = append(questions, s.statusOf(p.UID(), r))
 			}
 		}
+		if !p.IsHistory() && !s.cfg.Observe {
+			questions = append(questions, s.repair(p)...)
+		}
 	}
 	for _, p := range state.OverPodLimit(pods) {
 		if s.ledger.Drop(p) {
@@ -54,6 +58,23 @@ func (s *Server) tick(ctx context.Context) {
 		s.step(p.UID(), state.TombstonesEvicted{})
 	}
 	_ = s.ask(ctx, briefly, questions) // the next round asks again
+}
+
+// repair keeps a pod from hanging. What takes a call to the runtime is returned.
+func (s *Server) repair(p *state.Pod) (calls []question) {
+	repairs := p.Repairs()
+	for i, status := range repairs.NeverStarted {
+		repairs.NeverStarted[i] = cri.NeverStarted(status, p.Summary().Identity, time.Now())
+	}
+	if len(repairs.NeverStarted) > 0 {
+		s.step(p.UID(), state.NeverStarted{Statuses: repairs.NeverStarted})
+	}
+	for _, r := range repairs.Discard {
+		calls = append(calls, question{topic{id: r.ID}, func(ctx context.Context) error {
+			return s.driveOwn(ctx, p, state.Call{Verb: state.Remove, Discard: true}, r)
+		}})
+	}
+	return calls
 }
 
 // sweep finds pod cgroups that the ledger never knew and that the node disowns, at

@@ -45,6 +45,8 @@ type Call struct {
 	Serial bool
 	// Task is set if the call is the reclaimer's. It is refused once that task is over.
 	Task *Task
+	// Discard is set if the call is for [Repairs]. It is refused unless that still has its target.
+	Discard bool
 	// Answered means that the runtime has just answered all of [Pod.Questions].
 	Answered bool
 }
@@ -102,6 +104,10 @@ func (in CallBegan) apply(s *step) {
 		s.effects.Refusal = &Refusal{Message: "the pod may be active again"}
 		return
 	}
+	if r := s.record(in.Target); in.Discard && (r == nil || !s.discardable(r)) {
+		s.effects.Refusal = &Refusal{Message: "the container may have been started"}
+		return
+	}
 	switch in.Verb {
 	case RunSandbox:
 		s.runSandbox(in.Call)
@@ -133,6 +139,9 @@ func (s *step) tearDown(c Call) {
 				r.cause, r.bypassedBy = stopAsked, Other
 			}
 			s.sync(BeforeForwarding) // or a crash would pass the exit off as the container's own
+		}
+		if r.isReady() && c.Caller != Other && r.cause == ownExit {
+			r.cause = stopAsked
 		}
 		if c.Verb == Remove {
 			s.hide(r, c.Caller)
@@ -234,7 +243,9 @@ func (s *step) removed(c call) {
 			s.lose(r, c.Answered)
 		}
 	}
-	if r := s.record(c.Target); r != nil && r.evidence {
+	if r := s.record(c.Target); r != nil && c.Discard {
+		s.note(EventStranded, "removed "+r.String()+", which was never started and whose sandbox has ended")
+	} else if r != nil && r.evidence {
 		s.note("removed", r.String())
 	}
 	s.ask((*Record).isMissing)

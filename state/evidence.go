@@ -45,7 +45,7 @@ func (p *pod) shows(r *Record, to Caller) bool {
 	if !r.evidence || r.Wire == nil || p.deleted() || r.presence == missingButAlive || p.awaitsStart(r) {
 		return false
 	}
-	if r.Hidden() && (to == Other || r.hidden == hidden(to) || p.gone() || p.APIPhase.Terminal() || p.inferred(r)) {
+	if r.Hidden() && (to == Other || r.hidden == hidden(to) && !p.isArriving(r) || p.gone() || p.APIPhase.Terminal() || p.inferred(r)) {
 		return false
 	}
 	return !p.onlyInitRan()
@@ -54,7 +54,8 @@ func (p *pod) shows(r *Record, to Caller) bool {
 // onlyInitRan reports whether the runtime lost a pod before its real work
 // began. Shown that, a kubelet would leave a Never pod Pending for ever.
 func (p *pod) onlyInitRan() bool {
-	if p.Spec == nil || !p.noSandboxLeft() || !p.has((*Record).isRun) {
+	remains := func(r *Record) bool { return r.isReady() || r.isRun() && !r.Lost() }
+	if p.Spec == nil || p.has(remains) || !p.has((*Record).isRun) {
 		return false
 	}
 	return !p.has(func(r *Record) bool {
@@ -139,7 +140,8 @@ func (s *step) hide(r *Record, by Caller) {
 		r.hidden = cmp.Or(r.hidden, fromClients)
 		return
 	}
-	r.hidden = hidden(by)
+	// A removal that is repeated must not keep the record in sight for ever.
+	r.hidden, r.arriving = hidden(by), r.arriving || r.hidden != hidden(by)
 	// A kubelet that collects a finished container has seen it. If it asks
 	// for that container again, it has forgotten, and is not insisting.
 	if r == s.finished(r.Name) {

@@ -29,6 +29,7 @@ type storedRecord struct {
 	Boot        string `json:"boot,omitempty"`
 	Hidden      bool   `json:"hidden,omitempty"`
 	HiddenFrom  hidden `json:"hiddenFrom,omitempty"`
+	Arriving    bool   `json:"arriving,omitempty"`
 	Past        bool   `json:"past,omitempty"`
 	Doubtful    bool   `json:"doubtful,omitempty"`
 }
@@ -42,7 +43,7 @@ func (p *Pod) Encode() []byte {
 			Status: r.Status, Intent: r.start != noStartCall, Starting: r.start == startUnknown, StartFailed: r.start == startFailed,
 			Stopped: r.cause != ownExit, BypassedBy: r.bypassedBy,
 			Lost: r.Lost(), LostAt: r.lostAt, MayRun: r.isMissing(), Alive: r.presence == missingButAlive, Boot: r.boot,
-			Hidden: r.Hidden(), Past: r.past, Doubtful: r.presence == doubtful,
+			Hidden: r.Hidden(), Arriving: r.arriving, Past: r.past, Doubtful: r.presence == doubtful,
 		}
 		if r.hidden != fromClients {
 			s.HiddenFrom = r.hidden
@@ -68,7 +69,7 @@ func Decode(uid string, text []byte) (*Pod, error) {
 	}
 	for _, s := range stored.Records {
 		p.pod.Records = append(p.pod.Records, Record{
-			Status: s.Status, past: s.Past, lostAt: s.LostAt, boot: s.Boot, bypassedBy: s.BypassedBy,
+			Status: s.Status, past: s.Past, arriving: s.Arriving, lostAt: s.LostAt, boot: s.Boot, bypassedBy: s.BypassedBy,
 			presence: cmp.Or(when(s.Alive, missingButAlive), when(s.MayRun, missing), when(s.Lost, lost), when(s.Doubtful, doubtful)),
 			start:    cmp.Or(when(s.Starting, startUnknown), when(s.StartFailed, startFailed), when(s.Intent, startKnown)),
 			cause:    cmp.Or(when(s.BypassedBy != Other, unobserved), when(s.Stopped, stopped)),

@@ -53,6 +53,9 @@ func (s *step) runSandbox(c Call) {
 	// A new sandbox runs every init container again. Say that init2 is pruned while
 	// init1 runs for the second time: its old tombstone would make the kubelet skip it.
 	isInit := func(r *Record) bool { return s.Spec != nil && slices.Contains(s.Spec.Init, r.Name) }
+	for r := range s.all {
+		r.arriving = false // what the kubelet has removed, it has cleared for this sandbox
+	}
 	unseen := s.unseenBy(c.Caller)
 	if s.retire(func(r *Record) bool { return unseen(r) || isInit(r) && !r.MayRun() || r.Lost() && !above }) || !s.Born.Equal(born) {
 		s.sync(BeforeForwarding)

@@ -15,6 +15,9 @@ const (
 	// what a list can grow by. The kubelet takes lists of up to 16 MiB.
 	MaxTombstoneBytes = 8 << 20
 
+	// fairShare is the tombstones of a pod with a few usual containers.
+	fairShare = 16 << 10
+
 	maxHistory = 32
 	maxDetail  = 400
 	maxValves  = 256
@@ -71,7 +74,8 @@ func OverPodLimit(pods []*Pod) []*Pod {
 }
 
 // OverTombstoneLimit returns the pods that must give up their tombstones:
-// first those whose end is known elsewhere, then the oldest.
+// first those whose end is known elsewhere, then the largest of any that take
+// more than a fair share, then the oldest.
 func OverTombstoneLimit(pods []*Pod) []*Pod {
 	total := 0
 	for _, p := range pods {
@@ -82,7 +86,13 @@ func OverTombstoneLimit(pods []*Pod) []*Pod {
 	}
 	holders := slices.DeleteFunc(slices.Clone(pods), func(p *Pod) bool { return p.pod.tombstoneBytes() == 0 })
 	worth := func(p *Pod) int { return when(!p.pod.APIPhase.Terminal() && !p.pod.gone(), 1) }
-	slices.SortFunc(holders, func(a, b *Pod) int { return cmp.Or(worth(a)-worth(b), a.pod.Born.Compare(b.pod.Born)) })
+	excess := map[*Pod]int{}
+	for _, p := range holders {
+		excess[p] = max(0, p.pod.tombstoneBytes()-fairShare)
+	}
+	slices.SortFunc(holders, func(a, b *Pod) int {
+		return cmp.Or(worth(a)-worth(b), excess[b]-excess[a], a.pod.Born.Compare(b.pod.Born))
+	})
 	n := 0
 	for ; total > MaxTombstoneBytes; n++ {
 		total -= holders[n].pod.tombstoneBytes()

@@ -87,6 +87,8 @@ type Spec struct {
 	// OwnRules is set if any container has restartPolicyRules, or a
 	// restartPolicy that does not merely make it a sidecar.
 	OwnRules bool `json:"ownRules,omitempty"`
+	// RestartsAll is set if one of those rules is to restart all containers.
+	RestartsAll bool `json:"restartsAll,omitempty"`
 }
 
 // Listing is what one pod source says of one pod. It must not change once it is handed over.

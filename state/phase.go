@@ -143,6 +143,8 @@ func ending(r *Record) string {
 	switch {
 	case r.isMissing():
 		return fmt.Sprintf("the runtime has lost container %s, which may still run", r.Name)
+	case r.Reason == neverStartedReason:
+		return fmt.Sprintf("container %s was never started", r.Name)
 	case r.lostWhileRunning():
 		return fmt.Sprintf("container %s was lost while it ran", r.Name)
 	case r.MayRun():

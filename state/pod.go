@@ -161,11 +161,12 @@ const (
 	EventBypassed   EventKind = "bypassed"
 	EventReclaimed  EventKind = "reclaimed"
 	EventEvicted    EventKind = "evicted"
+	EventStranded   EventKind = "stranded"
 )
 
 // Decisions lists the kinds above.
 func Decisions() []EventKind {
-	return []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted}
+	return []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted, EventStranded}
 }
 
 // History returns the pod's latest events, oldest first.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 )
 
 // Kind tells a sandbox from a container.
@@ -40,6 +41,8 @@ type Status struct {
 	ExitCode  int32  `json:"exitCode,omitempty"`
 	Reason    string `json:"reason,omitempty"`
 	LogPath   string `json:"logPath,omitempty"`
+	// ImageID is from a request or a list, and outlasts a status that has none.
+	ImageID string `json:"imageID,omitempty"`
 	// Wire is the CRI message, from which a tombstone is made. It is nil once
 	// the record will not be shown again.
 	Wire []byte `json:"status,omitempty"`
@@ -62,6 +65,9 @@ type Record struct {
 	hidden   hidden
 	// past marks a record that is no evidence, as it is of an earlier life or was cleared.
 	past bool
+	// arriving marks a container that the kubelet has removed and still sees, until arrivesBy if that is set.
+	arriving  bool
+	arrivesBy time.Time
 
 	lostAt     int64
 	boot       string // in which the container last ran, until it is known to have ended

@@ -85,7 +85,7 @@ func (in StatusRead) apply(s *step) {
 		return
 	}
 	was := r.Status
-	status.SandboxID = r.SandboxID // no status has it
+	status.SandboxID, status.ImageID = r.SandboxID, r.ImageID // no status has them
 	r.Status, r.unread = status, false
 	r.revision++
 	if current {

@@ -17,7 +17,8 @@ import (
 
 // An Input is one fact about a pod: [CallBegan], [CallEnded], [Adopted],
 // [StatusRead], [NotFound], [StatusServed], [Deleted], [Orphaned], [CgroupFound],
-// [ReclaimTried], [TombstonesEvicted], [Unwatched], [Forget], [Seal] or [Tick].
+// [ReclaimTried], [TombstonesEvicted], [Unwatched], [NeverStarted],
+// [Forget], [Seal] or [Tick].
 type Input interface{ apply(*step) }
 
 // Effects is what must follow a step.
@@ -83,7 +84,7 @@ func (Tick) apply(s *step) { s.ask((*Record).isMissing) }
 
 // NeedsTick reports whether the pod waits for something that no call will bring.
 func (p *Pod) NeedsTick() bool {
-	return p.pod.has((*Record).isMissing) || slices.ContainsFunc(p.pod.calls, call.abandoned)
+	return p.pod.has(func(r *Record) bool { return r.isMissing() || !r.arrivesBy.IsZero() }) || slices.ContainsFunc(p.pod.calls, call.abandoned)
 }
 
 func (s *step) sync(b Barrier) { s.effects.Sync = max(s.effects.Sync, b) }
@@ -98,6 +99,7 @@ func (s *step) settle() {
 	s.markEvidence()
 	s.drop(func(r *Record) bool { return r.presence == lost && !r.evidence })
 	s.markStale()
+	s.awaitArrival()
 	switch {
 	case s.active():
 		s.Progress = progress{}

@@ -47,6 +47,12 @@ func (e *exam) checkKubelet(ctx context.Context) {
 		limit *= 4 // it may be starting
 	}
 
+	if e.status.GetKubeletUnrecognised() {
+		e.add(Fault, topic, "the proxy cannot tell it from other clients: no exit counts as a container's own, nothing of its pods is reclaimed, "+
+			"and a result that it removes is not shown to it again",
+			"run the proxy in the host's PID namespace, with CAP_SYS_PTRACE if /proc has hidepid, and the kubelet under its usual name")
+		return
+	}
 	switch through := e.status != nil && e.seesKubelet(ctx, limit); {
 	case through && k != nil && !pointed:
 		e.add(Warning, topic, "goes through the proxy, but its settings now name "+k.Endpoint, "restart it to roll back, or else "+point)

@@ -73,6 +73,9 @@ func specOf(pod *corev1.PodSpec) state.Spec {
 		if c.Lifecycle != nil && c.Lifecycle.PostStart != nil {
 			spec.PostStart = append(spec.PostStart, c.Name)
 		}
+		for _, rule := range c.RestartPolicyRules {
+			spec.RestartsAll = spec.RestartsAll || rule.Action != corev1.ContainerRestartRuleActionRestart
+		}
 	}
 	return spec
 }

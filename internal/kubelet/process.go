@@ -81,7 +81,7 @@ func isKubelet(cmdline string) bool {
 	case "k3s":
 		return command == "server" || command == "agent"
 	case "microshift":
-		return command == "run"
+		return command == "run" || strings.HasPrefix(command, "-")
 	}
 	return false
 }

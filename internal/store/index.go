@@ -2,6 +2,7 @@ package store
 
 import (
 	"iter"
+	"maps"
 	"strings"
 
 	"github.com/cri-ledger/cri-ledger/state"
@@ -36,6 +37,12 @@ func (l *Ledger) index(e *entry, was, is *state.Pod) {
 			l.present[r.Kind]++
 		}
 	}
+	if before, after := was.Misdated(), is.Misdated(); !maps.Equal(before, after) {
+		all := maps.Collect(maps.All(l.misdated))
+		maps.DeleteFunc(all, func(id string, _ int64) bool { return before[id] != 0 })
+		maps.Copy(all, after)
+		l.misdated = all
+	}
 	if delete(l.adding, e); is.AddsToLists() {
 		l.adding[e] = true
 	}
@@ -58,6 +65,13 @@ func (l *Ledger) Agrees(kind state.Kind, list iter.Seq2[string, state.State]) (a
 		adding = append(adding, e.pod.Load())
 	}
 	return adding, n == l.present[kind]
+}
+
+// Misdated returns [state.Pod.Misdated] of every pod. The map never changes.
+func (l *Ledger) Misdated() map[string]int64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.misdated
 }
 
 // Record returns the record with exactly this id, and its pod, which is nil if there is none.

@@ -24,11 +24,12 @@ type Ledger struct {
 	*writer // nil for a ledger that is only read
 	directory
 
-	mu      sync.RWMutex // guards the maps, not the pods in them
-	byUID   map[string]*entry
-	byID    map[string]indexed
-	present map[state.Kind]int // how many records are not lost
-	adding  map[*entry]bool    // the pods that add to lists
+	mu       sync.RWMutex // guards the maps, not the pods in them
+	byUID    map[string]*entry
+	byID     map[string]indexed
+	present  map[state.Kind]int // how many records are not lost
+	adding   map[*entry]bool    // the pods that add to lists
+	misdated map[string]int64   // replaced at each change
 }
 
 type entry struct {

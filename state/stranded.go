@@ -1,0 +1,95 @@
+package state
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+)
+
+// A reboot, or the end of a pause process, can fall between any two steps of a
+// pod's start. The kubelet gives a Never pod no new sandbox once it sees any
+// container of it, and calls it Pending while another waits. So it hangs.
+
+// A container that could no longer be started shows as the runtime shows one whose start failed.
+const (
+	neverStartedCode   = 128
+	neverStartedReason = "NeverStarted"
+)
+
+// Repairs is what a pod needs to go on, or to end.
+type Repairs struct {
+	// Discard has the containers that were only created, in a sandbox that is now dead.
+	// Besides the hang, a kubelet before 1.35 takes one for proof that all init containers have run.
+	Discard []Record
+	// NeverStarted has the containers that a Never pod still waits for, for an input of that name.
+	NeverStarted []Status
+}
+
+// Repairs returns them. There are none while a kubelet may be starting the pod behind the proxy's back.
+func (p *Pod) Repairs() Repairs {
+	return Repairs{p.pod.copies(p.pod.discardable), p.pod.neverStarted()}
+}
+
+func (p *pod) repairable() bool {
+	return p.owned() && !p.Ignore && !p.gone() && !p.APIPhase.Terminal() && !p.bypassing()
+}
+
+func (p *pod) discardable(r *Record) bool {
+	if r.Kind != Container || r.started() || r.Lost() || r.stale || p.inCall(r) || !p.repairable() {
+		return false
+	}
+	sandbox := p.record(r.SandboxID)
+	return sandbox != nil && sandbox.State == Exited
+}
+
+func (p *pod) neverStarted() (waiting []Status) {
+	spec, sandbox := p.decidingSpec(), p.newestSandbox()
+	if spec == nil || spec.Policy != Never || sandbox == nil || sandbox.isReady() || !p.repairable() || p.node.Kubelet.State != KubeletConnected {
+		return nil
+	}
+	// A kubelet that has stopped the sandbox itself is ending the pod, and has its own word for what waits.
+	if _, terminal := p.specVerdict(); terminal || sandbox.cause != ownExit || p.starting() || p.running() || p.has(p.discardable) {
+		return nil
+	}
+	if !p.has(func(r *Record) bool { return r.isRun() && (!r.Lost() || p.isTombstone(r)) }) {
+		return nil // it starts afresh
+	}
+	unrun := func(names []string) []string {
+		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return p.latest(name) != nil })
+	}
+	names := unrun(spec.Main)
+	if init := unrun(spec.Init); len(names) == len(spec.Main) {
+		if p.has(func(r *Record) bool {
+			return r.isRun() && slices.Contains(spec.Init, r.Name) && (r.ExitCode != 0 || r.lostWhileRunning())
+		}) {
+			return nil // that fails the pod
+		} else if len(init) > 0 {
+			names = init[:1]
+		}
+	}
+	for _, name := range names {
+		waiting = append(waiting, Status{
+			Kind: Container, ID: fmt.Sprintf("%x", sha256.Sum256([]byte(sandbox.ID+"/"+name))), SandboxID: sandbox.ID, Name: name,
+			State: Exited, ExitCode: neverStartedCode, Reason: neverStartedReason,
+		})
+	}
+	return waiting
+}
+
+// NeverStarted gives tombstones to the containers in [Repairs], which fails their pod.
+type NeverStarted struct {
+	// Statuses are those of the Repairs, each with its CreatedAt and Wire.
+	Statuses []Status
+}
+
+func (in NeverStarted) apply(s *step) {
+	waiting := s.neverStarted()
+	for _, status := range in.Statuses {
+		if slices.ContainsFunc(waiting, func(w Status) bool { return w.ID == status.ID }) {
+			r := s.insert(len(s.Records), status)
+			r.presence, r.start = lost, startKnown
+			s.sync(BeforeReplying)
+			s.note(EventStranded, "container "+r.Name+" can no longer be started, as its sandbox has ended")
+		}
+	}
+}
