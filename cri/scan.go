@@ -1,6 +1,7 @@
 package cri
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"unsafe"
@@ -130,7 +131,7 @@ func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
 		if !entry.isBytes(1) {
 			return
 		}
-		item, wire := Item{}, int32(0)
+		item, wire, imageRef := Item{}, int32(0), ""
 		ok := walk(entry.bytes, func(f field) {
 			switch {
 			case f.isBytes(1):
@@ -139,13 +140,15 @@ func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
 				wire = f.int32()
 			case f.isBytes(2) && kind == state.Container:
 				item.Parent = f.text()
-			case kind == state.Container && (f.isBytes(10) || f.isBytes(5) && item.ImageID == ""):
+			case f.isBytes(5) && kind == state.Container:
+				imageRef = f.text()
+			case f.isBytes(10) && kind == state.Container:
 				item.ImageID = f.text()
 			case f.isBytes(2):
 				whole = readText(f.bytes, 2, &item.Parent) && whole
 			}
 		})
-		item.State = stateOf(kind, wire)
+		item.State, item.ImageID = stateOf(kind, wire), cmp.Or(item.ImageID, imageRef)
 		items, whole = append(items, item), whole && ok
 	}
 	for _, reply := range replies {

@@ -76,7 +76,7 @@ func TestASandboxsTombstoneIsNotReadyAndHasNoAddress(t *testing.T) {
 
 func TestNoCommandOrEnvironmentIsKept(t *testing.T) {
 	status := exampleStatus(1)
-	status.Reason, status.Message = "StartError", `exec: "hunter2": not found`
+	status.Reason, status.Message = "StartError", `exec: "login hunter2": not found`
 	status.Annotations = map[string]string{
 		"io.kubernetes.container.preStopHandler":           `{"httpGet":{"path":"/hunter2"}}`,
 		"kubectl.kubernetes.io/last-applied-configuration": `hunter2`,

@@ -63,16 +63,15 @@ func TestLimitsHoldUnderAMemoryCap(t *testing.T) {
 	must(err)
 	made := 0
 	// flood runs pods, has the runtime lose them, and waits for the proxy to be within its limits again.
-	flood := func(pods, annotation int, within func() bool) {
+	flood := func(pods, size int, within func() bool) {
 		var group errgroup.Group
 		group.SetLimit(4)
 		for range pods {
 			made++
 			config := node.SandboxConfig(fmt.Sprint("pod", made))
 			config.Linux.CgroupParent = "/shared"
-			config.Annotations = map[string]string{"large": strings.Repeat("x", annotation)}
 			group.Go(func() error {
-				_, err := client.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: config})
+				_, err := client.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: config, RuntimeHandler: strings.Repeat("x", size)})
 				return err
 			})
 		}
@@ -93,7 +92,7 @@ func TestLimitsHoldUnderAMemoryCap(t *testing.T) {
 		return len(reply.GetPods())
 	}
 
-	const large = 256 << 10 // the most that Kubernetes allows
+	const large = 256 << 10 // in a field that is not trimmed
 	for made*large < memoryCap {
 		flood(64, large, func() bool { return listed() < state.MaxTombstoneBytes/large })
 	}

@@ -222,9 +222,10 @@ func TestEventsAreHeardOnlyWhereTheyAreBroadcast(t *testing.T) {
 func TestTombstonesNeverPushAListPastTheKubeletsLimit(t *testing.T) {
 	r := newRig(t)
 	for i := range 20 {
-		pod := staticPod(fmt.Sprint("pod", i))
-		pod.Annotations["large"] = strings.Repeat("x", 1<<20)
-		r.kubelet.run(pod)
+		_, err := r.kubelet.RunPodSandbox(t.Context(), &runtimeapi.RunPodSandboxRequest{
+			Config: staticPod(fmt.Sprint("pod", i)), RuntimeHandler: strings.Repeat("x", 1<<20-1000*i),
+		})
+		must(t, err)
 	}
 	r.runtime.Lose()
 	listed := func() int {
@@ -232,8 +233,24 @@ func TestTombstonesNeverPushAListPastTheKubeletsLimit(t *testing.T) {
 		must(t, err)
 		return len(reply.GetItems())
 	}
-	const room = state.MaxTombstoneBytes>>20 - 1
-	await(t, "the oldest to be evicted", func() bool { return listed() == room && r.logs.FilterMessage("evicted").Len() == 20-room })
-	expect(t, "tombstones of the oldest", 0, r.pod("pod0").GetTombstones())
-	expect(t, "tombstones of the newest", 1, r.pod("pod19").GetTombstones())
+	const room = state.MaxTombstoneBytes >> 20
+	await(t, "the largest to be evicted", func() bool { return listed() == room && r.logs.FilterMessage("evicted").Len() == 20-room })
+	expect(t, "tombstones of the largest", 0, r.pod("pod0").GetTombstones())
+	expect(t, "tombstones of the smallest", 1, r.pod("pod19").GetTombstones())
+}
+
+func TestLargeAnnotationsPushOutNoTombstone(t *testing.T) {
+	r := newRig(t)
+	r.finished("small", 0)
+	for i := range 40 {
+		pod := staticPod(fmt.Sprint("pod", i))
+		pod.Annotations["large"] = strings.Repeat("x", 250<<10)
+		r.kubelet.run(pod)
+	}
+	r.kubelet.sees()
+	r.runtime.Lose()
+	await(t, "every tombstone", func() bool { return len(r.kubelet.sandboxes()) == 41 && r.pod("pod39").GetTombstones() == 1 })
+	r.server.tick(t.Context())
+	expect(t, "evictions", 0, r.logs.FilterMessage("evicted").Len())
+	expect(t, "the small pod", "small/main=0", r.kubelet.sees())
 }

@@ -163,6 +163,7 @@ func (k *simKubelet) work(pod *simPod) {
 			ended, life = false, pod.life
 		}
 		ended = ended || pod.apiEnded || pod.terminal(cache)
+		pod.concluded = ended
 		switch {
 		case pod.deleted && k.stopAll(cache):
 			if pod.dir != 0 && k.ctx.Err() == nil {

@@ -23,7 +23,7 @@ var (
 // TestSimulation plays seeded histories of four pods. It checks that a finished
 // container never runs again where that is promised; that no result is false or
 // changes; that a pod that runs is active; that nothing is reclaimed from one that
-// runs, or will; and that in the end each pod that ought to run does, and each
+// runs, or will; and that in the end each pod that ought to run does, none hangs, and each
 // that is over is reclaimed.
 func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*histories && !t.Failed(); seed++ {
@@ -145,7 +145,7 @@ func (w *world) happen() {
 		pod.newImage = true
 	case n < 34:
 		w.deleteOrRestore(pod)
-	case n == 34:
+	case n == 34 || n == 38:
 		w.reboot()
 	case n == 35 && victim != nil && !victim.pod.excused && w.draw("hide", 2) == 0:
 		w.tell("%s: the runtime forgets %s, which runs on", victim.pod.uid, victim.name)
@@ -207,8 +207,19 @@ func (w *world) reboot() {
 	w.crashProxy()
 	w.killKubelet()
 	w.pass(time.Millisecond)
-	w.tell("the node reboots, and the runtime is wiped")
 	w.boots++
+	if w.draw("wipe", 2) == 0 {
+		w.tell("the node reboots, and the runtime keeps its records")
+		for _, p := range w.processesThat((*process).alive) {
+			w.end(p, 255)
+		}
+		listed, _ := w.runtime.ListPodSandbox(context.Background(), &runtimeapi.ListPodSandboxRequest{})
+		for _, s := range listed.GetItems() {
+			_, _ = w.runtime.StopPodSandbox(context.Background(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: s.GetId()})
+		}
+		return
+	}
+	w.tell("the node reboots, and the runtime is wiped")
 	for _, p := range w.processesThat((*process).alive) {
 		p.ended, p.exitCode = true, -1
 	}

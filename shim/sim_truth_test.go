@@ -29,6 +29,8 @@ type simPod struct {
 	deleted, apiEnded, newImage bool
 	volume                      bool
 
+	// concluded is the kubelet's word, at its last sync, that the pod has ended.
+	concluded bool
 	// reclaimed is a life in which the proxy has taken the volume.
 	reclaimed bool
 	// excused is a life in which the proxy promises only to do no harm, as a kubelet
@@ -153,6 +155,10 @@ func (w *world) arrived(method, id string, byProxy bool) {
 		return
 	}
 	for _, p := range w.processesUnder(id) {
+		if sandbox, _ := w.runtime.PodSandboxStatus(context.Background(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: p.sandbox}); p.id == id &&
+			!p.ran && sandbox.GetStatus().GetState() != ready && !w.observe {
+			continue // it can never start
+		}
 		if w.expectReclaimable(p.pod, method); strings.HasPrefix(method, "Remove") && !p.pod.deleted && p.life == p.pod.life {
 			w.failf("%s: the proxy removed a record that a stock node keeps", p.pod.uid)
 		}
@@ -252,6 +258,9 @@ func (w *world) expectSettled() {
 			if ought && !w.hasProcess(pod, name, (*process).alive) {
 				w.failf("%s: container %s ought to run and does not", pod.uid, name)
 			}
+		}
+		if !pod.concluded && !w.observe && !pod.noCgroup && !w.hasProcess(pod, "", (*process).alive) {
+			w.failf("%s hangs: nothing of it runs, and the kubelet has not ended it", pod.uid)
 		}
 		if pod.apiEnded && pod.volume && !w.observe && !pod.noCgroup && !w.hasProcess(pod, "", (*process).alive) {
 			w.failf("%s has ended and keeps its volume: %v", pod.uid, w.proxy.ledger.Pod(pod.uid).Summary().Held)

@@ -101,6 +101,10 @@ func (s *step) refuseContainer(c Call, sandboxID, name string) bool {
 	if r := s.finished(name); o == nil && r != nil && s.canShow(r, c.Caller) {
 		o = &objection{name, fmt.Sprintf("%s, and restart policy %s forbids another run", ending(r), s.Spec.Policy), r}
 	}
+	if r, spec := s.latest(name), s.decidingSpec(); o == nil && spec != nil && slices.Contains(spec.Init, name) &&
+		r != nil && r.SandboxID == sandboxID && r.State == Exited && r.ExitCode == 0 && r.Lost() && s.canShow(r, c.Caller) {
+		o = &objection{name, "it has succeeded in this sandbox", r}
+	}
 	if o == nil && slices.ContainsFunc(s.calls, func(other call) bool { return other.tearsDown() && other.Target == sandboxID }) {
 		return s.noteRefusal(c, objection{container: name, why: "its sandbox is being stopped"})
 	}

@@ -67,6 +67,13 @@ func TestTombstonesKnownElsewhereAreEvictedFirstAndThenTheOldest(t *testing.T) {
 	}
 }
 
+func TestLargePodsLoseTheirTombstonesBeforeASmallOlderOne(t *testing.T) {
+	pods := []*Pod{pruned(0, fairShare), pruned(1, MaxTombstoneBytes/2-1), pruned(2, MaxTombstoneBytes/2)}
+	if got := uids(OverTombstoneLimit(pods)); !slices.Equal(got, []string{"2"}) {
+		t.Errorf("would evict %v", got)
+	}
+}
+
 func TestHistoryKeepsTheNewestEvents(t *testing.T) {
 	s := &step{pod: &pod{}}
 	for i := range 3 * maxHistory {

@@ -126,7 +126,7 @@ func (p *player) list(by Caller, readStatuses bool) string {
 			p.step(StatusServed{s.ID, by})
 		}
 		lost := p.has(s.ID) == nil
-		word := when(lost, "†") + strings.TrimSuffix(s.ID+":"+s.Name, ":")
+		word := when(lost, "†") + strings.TrimSuffix(fmt.Sprintf("%.4s:%s", s.ID, s.Name), ":")
 		switch {
 		case s.Kind == Container && s.State == Exited:
 			word += fmt.Sprint("=", s.ExitCode)

@@ -94,6 +94,17 @@ func (p *player) do(verb string, args []string) string {
 		p.relist()
 	case "adopt": // ID [started] [stopped]
 		p.step(Adopted{Status: *p.has(args[0]), Started: slices.Contains(args, "started"), Stopped: slices.Contains(args, "stopped")})
+	case "repair":
+		repairs := p.pod.Repairs()
+		for i := range repairs.NeverStarted {
+			repairs.NeverStarted[i].CreatedAt, repairs.NeverStarted[i].Wire = p.now.UnixNano(), []byte("status")
+		}
+		p.step(NeverStarted{repairs.NeverStarted})
+		for _, r := range repairs.Discard {
+			p.beginCall(Call{Verb: Remove, Target: r.ID, Discard: true})
+			p.behindTheProxy("lose", []string{r.ID})
+			p.endCall(CallEnded{Outcome: Done})
+		}
 	case "restart-proxy":
 		p.restartProxy()
 	case "forget":
@@ -235,18 +246,19 @@ func (p *player) see(what string, args []string) {
 	}
 }
 
-// seeSource takes "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason= and own-rules.
+// seeSource takes "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason=, own-rules and restarts-all.
 func (p *player) seeSource(source string, args []string) {
 	l := &Listing{Namespace: "ns", Name: "pod", Origin: p.identity.Origin, Mirror: source == "mirror", Spec: Spec{Policy: RestartPolicy(args[0])}}
 	for _, arg := range args[1:] {
 		key, value, _ := strings.Cut(arg, "=")
 		map[string]func(){
-			"main":      func() { l.Spec.Main = strings.Split(value, ",") },
-			"init":      func() { l.Spec.Init = strings.Split(value, ",") },
-			"sidecar":   func() { l.Spec.Sidecars = strings.Split(value, ",") },
-			"own-rules": func() { l.Spec.OwnRules = true },
-			"phase":     func() { l.Phase = Phase(value) },
-			"reason":    func() { l.Reason = value },
+			"main":         func() { l.Spec.Main = strings.Split(value, ",") },
+			"init":         func() { l.Spec.Init = strings.Split(value, ",") },
+			"sidecar":      func() { l.Spec.Sidecars = strings.Split(value, ",") },
+			"own-rules":    func() { l.Spec.OwnRules = true },
+			"restarts-all": func() { l.Spec.RestartsAll = true },
+			"phase":        func() { l.Phase = Phase(value) },
+			"reason":       func() { l.Reason = value },
 		}[key]()
 	}
 	node, unlisted := map[string]string{"down": "", "other-node": "other", "drops": "node"}[args[0]]

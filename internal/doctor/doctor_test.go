@@ -144,6 +144,10 @@ func TestExamine(t *testing.T) {
 			},
 			[]string{"FAULT metrics: cannot be served: in use*"},
 		},
+		"a kubelet that is not recognised": {
+			func(n *testNode) { containerd(n); n.proxy(false, &adminpb.StatusResponse{KubeletUnrecognised: true}) },
+			[]string{"FAULT kubelet: the proxy cannot tell it from other clients: *reclaimed*CAP_SYS_PTRACE*"},
+		},
 		"what a running proxy reports": {
 			func(n *testNode) {
 				containerd(n)

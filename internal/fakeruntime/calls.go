@@ -30,7 +30,7 @@ func (r *Runtime) RunPodSandbox(_ context.Context, req *runtimeapi.RunPodSandbox
 	id, config := r.newID(), req.GetConfig()
 	r.sandboxes[id] = &runtimeapi.PodSandboxStatus{
 		Id: id, Metadata: config.GetMetadata(), CreatedAt: r.now(), Labels: config.GetLabels(), Annotations: config.GetAnnotations(),
-		Network: &runtimeapi.PodSandboxNetworkStatus{Ip: "192.0.2.1"},
+		Network: &runtimeapi.PodSandboxNetworkStatus{Ip: "192.0.2.1"}, RuntimeHandler: req.GetRuntimeHandler(),
 	}
 	return &runtimeapi.RunPodSandboxResponse{PodSandboxId: id}, nil
 }
