@@ -144,10 +144,10 @@ func TestJobRunsEachContainerOnceThoughTheKubeletCollectsIt(t *testing.T) {
 		kubeletCanary(n)
 		// Any change to a pod has the kubelet sync it now, and not within the minute.
 		n.Run("kubectl", "annotate", "pods", "--all", "sync=now")
-		for name, pod := range pods {
-			n.Await("the kubelet to want "+name+" again", func() bool {
-				return n.Runs(name) > 1 || n.Protected && n.LedgerPod(pod).GetPod().GetRefusals() > 0
-			})
+		if n.Protected {
+			kubeletCanary(n)
+		} else {
+			n.AwaitRuns(2, "beside-running", "beside-retrying")
 		}
 
 		got := fates{}
@@ -155,7 +155,9 @@ func TestJobRunsEachContainerOnceThoughTheKubeletCollectsIt(t *testing.T) {
 		if n.Protected {
 			n.Run("kubectl", "wait", "jobs", "--all", "--for", "condition=Complete", "--timeout", "60s")
 			expect(t, "runs of the siblings", []int{n.Runs("slow"), n.Runs("flaky")}, []int{1, 3})
-			expectIn(t, "kubectl describe", n.Run("kubectl", "describe", "pod", pods["beside-running"]), "RunRefused", "cri-ledger")
+			for name, pod := range pods {
+				expect(t, "refusals of "+name, n.LedgerPod(pod).GetPod().GetRefusals(), 0)
+			}
 		}
 		for name, pod := range pods {
 			got[name] = fateOf(n, pod, name)

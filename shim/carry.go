@@ -27,7 +27,7 @@ func (s *Server) admit(c *call) (end func(), err error) {
 	t, matters := cri.ParseTrace(c.verb, c.req)
 	t.Caller, t.Began = c.caller, inflight.Now()
 	// Only a kubelet answers a failed stop with a kill.
-	if !matters || t.Verb != state.CreateContainer && c.caller == state.Other && s.kubelet.Look().State != state.KubeletUnknown {
+	if !matters || t.Verb != state.CreateContainer && c.caller == state.Other && !s.unrecognised.Load() {
 		return func() {}, nil
 	}
 	if err := s.refuseAfterCut(c.context(), t); err != nil {

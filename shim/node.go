@@ -77,7 +77,7 @@ func (s *Server) sourceChanged(changed string) {
 func (s *Server) refreshAll() {
 	observe, done := s.look()
 	defer done()
-	s.unrecognised.Store(s.kubelet.Look().State == state.KubeletUnknown)
+	s.unrecognised.Store(observe("").Kubelet.State == state.KubeletUnknown)
 	var running, found bool
 	for _, p := range s.ledger.Pods() {
 		if p.IsHistory() {

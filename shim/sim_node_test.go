@@ -239,13 +239,17 @@ func (p *simProxy) observeNode(uid string) state.Observation {
 	w := p.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	node, pod := state.Observation{Boot: fmt.Sprint(w.boots), Kubelet: state.Kubelet{State: state.KubeletStopped}}, w.pod(uid)
+	node := state.Observation{Boot: fmt.Sprint(w.boots), Kubelet: state.Kubelet{State: state.KubeletStopped}}
 	if k := w.kubelet; k != nil {
 		node.Kubelet = state.Kubelet{State: state.KubeletBypassing, Process: k.caller, UsesRoot: true}
 		if p.callers[k.caller] {
 			node.Kubelet.State = state.KubeletConnected
 		}
 	}
+	if uid == "" {
+		return node
+	}
+	pod := w.pod(uid)
 	if !w.rootUnreadable {
 		node.Dir = state.Dir{Pods: state.FileID{Inode: w.podsDir}, Pod: state.FileID{Inode: pod.dir}}
 	}

@@ -52,6 +52,7 @@ func (s *Server) relistLoop(ctx context.Context) {
 // probeLoop is relistLoop for a proxy that only forwards.
 func (s *Server) probeLoop(ctx context.Context) {
 	for pause := time.Duration(0); sleep(ctx, pause); pause = relistPeriod {
+		s.unrecognised.Store(s.kubelet.Look().State == state.KubeletUnknown)
 		if _, err := s.learnTraits(ctx, relistWait); ctx.Err() == nil {
 			s.runtimeAnswered(err)
 		}

@@ -155,6 +155,16 @@ var mutants = []mutant{
 	{"cut: a stop that was only forwarded is an own exit", "shim/carry.go",
 		"s.step(p.UID(), unwatched)", "_ = unwatched", driver("OnlyForwarded")},
 
+	// Every pod ends, with its true result.
+	{"result: a removed container is out of sight at once", "state/evidence.go",
+		" && !p.isArriving(r)", "", scripts},
+	{"result: a container that may run does not keep its pod from failing", "state/stranded.go",
+		"|| p.running() ", "", scripts},
+	{"result: a created container is removed from a ready sandbox", "state/stranded.go",
+		"sandbox.State == Exited", "true", scripts},
+	{"result: a half-started pod hangs", "shim/upkeep.go",
+		"len(repairs.NeverStarted) > 0", "false", simulation},
+
 	// The simulation must catch these with no help from a directed test.
 	{"simulation: the sandbox guard never refuses", "state/guard.go",
 		"o != nil && !c.Pod.Ignore", "false && !c.Pod.Ignore", simulation},
