@@ -78,6 +78,8 @@ func TestACallWaitsForTheDiskBeforeItIsForwarded(t *testing.T) {
 		"a container that the kubelet creates without what it removed": {setUp: func(s *scene) {
 			finishMain(s)
 			s.removeMain(s.theKubelet())
+			s.pass(time.Minute)
+			s.unlocked(func() { s.proxy.tick(s.ctx); s.proxy.ledger.Flush() })
 		}, call: createNext, lacks: `"name":"main"`},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -30,8 +30,13 @@ func (s *step) awaitArrival() {
 	// To restart all of a pod's containers the kubelet removes them, and waits to see none.
 	over := s.gone() || s.APIPhase.Terminal() || s.Spec != nil && s.Spec.RestartsAll
 	for r := range s.all {
-		switch {
-		case !r.isRun() || !r.Hidden() || r.hidden == fromClients || over:
+		if !r.Hidden() {
+			r.arriving, r.arrivesBy = false, time.Time{}
+			continue
+		}
+		// The kubelet removes a sandbox only once it is done with all that was in it.
+		switch sandbox := s.record(r.SandboxID); {
+		case !r.isRun() || !r.hiddenByKubelet() || over || sandbox != nil && sandbox.hiddenByKubelet():
 			r.arriving, r.arrivesBy = false, time.Time{}
 		case s.stillNeeds(r):
 			r.arriving, r.arrivesBy = true, time.Time{}
@@ -41,9 +46,4 @@ func (s *step) awaitArrival() {
 			r.arriving, r.arrivesBy = false, time.Time{}
 		}
 	}
-}
-
-// isArriving reports whether r, or for a sandbox any container in it, is still shown to the kubelet that removed it.
-func (p *pod) isArriving(r *Record) bool {
-	return p.has(func(o *Record) bool { return o.arriving && o.under(r.ID) })
 }

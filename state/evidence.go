@@ -45,7 +45,7 @@ func (p *pod) shows(r *Record, to Caller) bool {
 	if !r.evidence || r.Wire == nil || p.deleted() || r.presence == missingButAlive || p.awaitsStart(r) {
 		return false
 	}
-	if r.Hidden() && (to == Other || r.hidden == hidden(to) && !p.isArriving(r) || p.gone() || p.APIPhase.Terminal() || p.inferred(r)) {
+	if r.Hidden() && (to == Other || r.hidden == hidden(to) && !r.arriving || p.gone() || p.APIPhase.Terminal() || p.inferred(r)) {
 		return false
 	}
 	return !p.onlyInitRan()

@@ -65,7 +65,7 @@ func (s *step) runSandbox(c Call) {
 }
 
 func removedByKubelet(r *Record) bool {
-	return r.evidence && r.Lost() && r.Hidden() && r.hidden != fromClients
+	return r.evidence && r.Lost() && r.hiddenByKubelet()
 }
 
 func (s *step) createContainer(c Call) {

@@ -173,6 +173,8 @@ func (r *Record) isReady() bool {
 	return r.Kind == Sandbox && r.State == Running && !r.Lost() && !r.past
 }
 
+func (r *Record) hiddenByKubelet() bool { return r.Hidden() && r.hidden != fromClients }
+
 // under reports whether the record is the given one or a container in it.
 func (r *Record) under(id string) bool { return r.ID == id || r.SandboxID == id }
 

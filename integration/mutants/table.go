@@ -157,7 +157,7 @@ var mutants = []mutant{
 
 	// Every pod ends, with its true result.
 	{"result: a removed container is out of sight at once", "state/evidence.go",
-		" && !p.isArriving(r)", "", scripts},
+		" && !r.arriving", "", scripts},
 	{"result: a container that may run does not keep its pod from failing", "state/stranded.go",
 		"|| p.running() ", "", scripts},
 	{"result: a created container is removed from a ready sandbox", "state/stranded.go",
