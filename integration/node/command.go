@@ -114,6 +114,10 @@ func (n *Node) Crictl(args ...string) string {
 func (n *Node) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	var dialer net.Dialer
 	if network == "unix" {
+		// Followed from outside, an absolute link would lead to the host.
+		if target, err := os.Readlink(n.Path(address)); err == nil && filepath.IsAbs(target) {
+			address = target
+		}
 		return dialer.DialContext(ctx, network, n.Path(address))
 	}
 	err = n.inNamespace("net", func() (err error) {
@@ -121,6 +125,16 @@ func (n *Node) Dial(ctx context.Context, network, address string) (conn net.Conn
 		return err
 	})
 	return conn, err
+}
+
+// Listen takes a TCP address in the node's network.
+func (n *Node) Listen(address string) (listener net.Listener) {
+	n.t.Helper()
+	n.Must(n.inNamespace("net", func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	}))
+	return listener
 }
 
 // inNamespace calls do on a thread that is in one namespace of the node.

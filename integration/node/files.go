@@ -34,11 +34,22 @@ func (n *Node) ReadFile(path string) string {
 // WriteFile makes or replaces a file in one step, and makes its folders.
 func (n *Node) WriteFile(path, text string) {
 	n.t.Helper()
+	n.write(path, text, 0o644)
+}
+
+// WriteProgram is WriteFile for a file that can be run.
+func (n *Node) WriteProgram(path, text string) {
+	n.t.Helper()
+	n.write(path, text, 0o755)
+}
+
+func (n *Node) write(path, text string, mode os.FileMode) {
+	n.t.Helper()
 	dir, name := filepath.Split(n.Path(path))
 	// The kubelet passes over a manifest whose name begins with a dot.
 	aside := filepath.Join(dir, "."+name)
 	n.Must(os.MkdirAll(dir, 0o755))
-	n.Must(os.WriteFile(aside, []byte(text), 0o644))
+	n.Must(os.WriteFile(aside, []byte(text), mode))
 	n.Must(os.Rename(aside, n.Path(path)))
 }
 

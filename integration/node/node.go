@@ -80,11 +80,12 @@ const (
 	keeperName = "node-keeper"
 	initName   = "node-init"
 	runcName   = "runc"
+	diskName   = "node-disk"
 )
 
 // init turns any program that imports this package into its own helpers.
 func init() {
-	helpers := map[string]func() error{keeperName: runKeeper, initName: runInit, runcName: runLenientRunc}
+	helpers := map[string]func() error{keeperName: runKeeper, initName: runInit, runcName: runLenientRunc, diskName: runDisk}
 	name := filepath.Base(os.Args[0])
 	if helper, ok := helpers[name]; ok {
 		if err := helper(); err != nil {

@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -63,4 +64,23 @@ func Gate(name string) string {
 func (n *Node) Open(gate string) {
 	n.t.Helper()
 	n.WriteFile(runsDir+"/"+gate+".open", "")
+}
+
+// Note returns a script that adds a word to the notes that are kept under a name.
+func Note(name, word string) string { return fmt.Sprintf("echo %s >>/runs/%s.notes", word, name) }
+
+// Notes returns those words, in order.
+func (n *Node) Notes(name string) []string {
+	n.t.Helper()
+	return strings.Fields(n.ReadFile(runsDir + "/" + name + ".notes"))
+}
+
+// AwaitNote waits until a word is among the notes of each name.
+func (n *Node) AwaitNote(word string, names ...string) {
+	n.t.Helper()
+	for _, name := range names {
+		if !Within(Patience, func() bool { return slices.Contains(n.Notes(name), word) }) {
+			n.t.Fatalf("gave up waiting for %s to note %q: it has %q", name, word, n.Notes(name))
+		}
+	}
 }

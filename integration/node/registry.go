@@ -3,7 +3,6 @@ package node
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"net/http"
 	"path"
 	"strings"
@@ -22,6 +21,10 @@ const imageManifest = `{"schemaVersion": 2, "mediaType": "application/vnd.oci.im
 type SlowRegistry struct {
 	manifest []byte
 	blobs    map[string][]byte
+	gate     atomic.Pointer[pullGate]
+}
+
+type pullGate struct {
 	asked    atomic.Bool
 	released chan struct{}
 }
@@ -33,13 +36,9 @@ func (n *Node) StartSlowRegistry() *SlowRegistry {
 	r := &SlowRegistry{
 		manifest: fmt.Appendf(nil, imageManifest, digest(config), len(config), digest(layer), len(layer)),
 		blobs:    map[string][]byte{digest(config): config, digest(layer): layer},
-		released: make(chan struct{}),
 	}
-	var listener net.Listener
-	n.Must(n.inNamespace("net", func() (err error) {
-		listener, err = net.Listen("tcp", "127.0.0.1:0")
-		return err
-	}))
+	r.Hold()
+	listener := n.Listen("127.0.0.1:0")
 	server := &http.Server{Handler: http.HandlerFunc(r.serve)}
 	go func() { _ = server.Serve(listener) }() // Close ends it
 	n.t.Cleanup(func() { n.Must(server.Close()) })
@@ -47,20 +46,24 @@ func (n *Node) StartSlowRegistry() *SlowRegistry {
 	return r
 }
 
+// Hold makes a registry that was released as it was at its start.
+func (r *SlowRegistry) Hold() { r.gate.Store(&pullGate{released: make(chan struct{})}) }
+
 // Asked reports whether a pull has begun.
-func (r *SlowRegistry) Asked() bool { return r.asked.Load() }
+func (r *SlowRegistry) Asked() bool { return r.gate.Load().asked.Load() }
 
 // Release lets every pull go on.
-func (r *SlowRegistry) Release() { close(r.released) }
+func (r *SlowRegistry) Release() { close(r.gate.Load().released) }
 
 // serve answers /v2/, /v2/REPOSITORY/manifests/REFERENCE and /v2/REPOSITORY/blobs/DIGEST.
 func (r *SlowRegistry) serve(w http.ResponseWriter, request *http.Request) {
 	url := request.URL.Path
 	body := r.blobs[path.Base(url)]
 	if strings.Contains(url, "/manifests/") {
-		r.asked.Store(true)
+		gate := r.gate.Load()
+		gate.asked.Store(true)
 		select {
-		case <-r.released:
+		case <-gate.released:
 		case <-request.Context().Done():
 			return
 		}

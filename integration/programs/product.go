@@ -10,11 +10,14 @@ import (
 // binary that is built from the checkout once in each process.
 func Product() (string, error) { return product() }
 
+// Checkout returns the top folder of the project.
+func Checkout() (string, error) { return run("", nil, "go", "list", "-m", "-f", "{{.Dir}}") }
+
 var product = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("PROXY"); path != "" {
 		return filepath.Abs(path)
 	}
-	root, err := run("", nil, "go", "list", "-m", "-f", "{{.Dir}}")
+	root, err := Checkout()
 	if err != nil {
 		return "", err
 	}
