@@ -25,14 +25,25 @@ var releases, _ = filepath.Abs(checkout + "/bin/test/releases")
 
 var buildReleases = sync.OnceValue(func() error {
 	for _, version := range []string{oldVersion, newVersion} {
-		cmd := exec.Command("packaging/dist", version, filepath.Join(releases, version), runtime.GOARCH)
-		cmd.Dir = checkout
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", cmd, err, out)
+		if err := buildRelease(checkout, version); err != nil {
+			return err
 		}
 	}
 	return nil
 })
+
+func buildRelease(source, version string) error {
+	return runIn(source, "packaging/dist", version, filepath.Join(releases, version), runtime.GOARCH)
+}
+
+func runIn(dir, program string, args ...string) error {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
+	}
+	return nil
+}
 
 func read(t *testing.T, file string) string {
 	t.Helper()

@@ -109,13 +109,13 @@ func watchdog(h *host) {
 }
 
 func callsWait(h *host) {
-	const config = "/etc/cri-ledger/config.yaml"
-	good := h.ReadFile(config)
-	h.WriteFile(config, "mdoe: observe\n")
+	const dropIn, down = "/etc/systemd/system/cri-ledger.service.d/down.conf", "/run/down"
+	h.WriteFile(down, "")
+	h.WriteFile(dropIn, "[Service]\nExecStartPre=/bin/sh -c 'test ! -e "+down+" || { echo >>"+down+"; exit 1; }'\n")
+	h.Run("systemctl", "daemon-reload")
+	defer h.Run("sh", "-ec", "rm -f "+down+" "+dropIn+"; systemctl daemon-reload")
 	h.Run("systemctl", "kill", "--signal", "KILL", "cri-ledger")
-	failedStarts := func() int {
-		return strings.Count(h.Run("journalctl", "--no-pager", "-u", "cri-ledger"), `line 1: unknown key "mdoe"`)
-	}
+	failedStarts := func() int { return len(h.ReadFile(down)) }
 	h.Await("a start to fail", func() bool { return failedStarts() > 0 })
 
 	client := h.CRI(h.ProxySocket())
@@ -124,8 +124,12 @@ func callsWait(h *host) {
 		_, err := client.Version(h.t.Context(), &runtimeapi.VersionRequest{})
 		answer <- err
 	}()
-	h.Await("more starts to fail than systemd allows by default", func() bool { return failedStarts() > 6 })
-	h.WriteFile(config, good)
+	before := failedStarts()
+	h.Await("more starts to fail than systemd allows by default", func() bool { return failedStarts() > before+6 })
+	if len(answer) > 0 {
+		h.t.Fatalf("the call ended while the service was down: %v", <-answer)
+	}
+	h.Run("sh", "-ec", "rm "+dropIn+"; systemctl daemon-reload")
 	h.Must(<-answer)
 	same(h.t, "CRI-O's name for the socket", h.Run("readlink", "-e", "/run/cri-ledger/run/crio/crio.sock"), "/run/cri-ledger/cri-ledger.sock")
 }

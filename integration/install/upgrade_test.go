@@ -1,0 +1,80 @@
+package install
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cri-ledger/cri-ledger/integration/node"
+)
+
+// The released commit is given a version that sorts before those of the checkout.
+const releasedCommit, releasedVersion = "c0aa68c", "v0.9.0"
+
+// buildReleased builds its packages from git's history, with its own script.
+func buildReleased(t *testing.T) error {
+	archive, source := filepath.Join(t.TempDir(), "source.tar"), t.TempDir()
+	if err := runIn(checkout, "git", "archive", "--output", archive, releasedCommit); err != nil {
+		return err
+	}
+	if err := runIn(source, "tar", "-xf", archive); err != nil {
+		return err
+	}
+	return buildRelease(source, releasedVersion)
+}
+
+func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
+	h := newHost(t, kubeadm)
+	h.Must(buildReleased(t))
+	h.version = releasedVersion
+	h.follow("Install", "Start in observe mode", kubeadm)
+	contains(t, h.follow("Enforce"), releasedVersion+" runs in enforce mode")
+
+	database := node.NewPod("database", corev1.RestartPolicyAlways, fmt.Sprintf("trap '%s; %s; %s; exit 0' TERM; %s; sleep 1000 & wait",
+		node.Note("database", "signalled"), node.Gate("flushed"), node.Note("database", "clean"), node.Note("database", "up")))
+	database.Spec.TerminationGracePeriodSeconds = new(int64(600))
+	h.Create(database, node.NewPod("server", corev1.RestartPolicyAlways, node.Forever),
+		node.NewPod("job", corev1.RestartPolicyNever, "true"), node.NewPod("long-job", corev1.RestartPolicyNever, node.Gate("end")))
+	h.AddStatic(node.NewPod("static", corev1.RestartPolicyAlways, node.Forever))
+	h.AwaitPhase(corev1.PodRunning, "server", "static", "long-job")
+	h.AwaitPhase(corev1.PodSucceeded, "job")
+	h.AwaitNote("up", "database")
+	// From here on only the ledger knows how the job ended.
+	h.Await("the job's records to be pruned", func() bool {
+		h.Direct().Prune("job")
+		return len(h.Direct().Sandboxes("job")) == 0
+	})
+	containers, kubelet := h.containers(), h.property("kubelet", "MainPID")
+
+	changeTo := func(version, newPod string) {
+		t.Helper()
+		h.version = version
+		contains(t, h.follow("Upgrade"), version+" runs in enforce mode", "goes through the proxy")
+		h.Create(node.NewPod(newPod, corev1.RestartPolicyNever, "true"))
+		h.AwaitPhase(corev1.PodSucceeded, newPod)
+		contains(t, h.Run("cri-ledger", "inspect", "job", "-o", "json"), "Succeeded", `"lost": true`)
+		same(t, "the containers under "+version, h.containers(), containers)
+		same(t, "the kubelet's process under "+version, h.property("kubelet", "MainPID"), kubelet)
+	}
+	changeTo(oldVersion, "after-upgrade")
+
+	t.Log("the next upgrade is a reload, in the middle of a graceful stop")
+	h.Delete("database")
+	h.AwaitNote("signalled", "database")
+	old, invocation := h.property("cri-ledger", "MainPID"), h.property("cri-ledger", "InvocationID")
+	changeTo(newVersion, "after-reload")
+	same(t, "systemd's id of the service's start", h.property("cri-ledger", "InvocationID"), invocation)
+	if !h.Exists("/proc/" + old) {
+		t.Error("the old process ended before the stop that it had")
+	}
+	h.Open("flushed")
+	h.AwaitNote("clean", "database")
+	h.Await("the old process to end", func() bool { return !h.Exists("/proc/" + old) })
+
+	changeTo(releasedVersion, "after-going-back")
+	h.Open("end")
+	h.AwaitPhase(corev1.PodSucceeded, "long-job")
+	same(t, "runs", h.runs("server", "static", "job", "long-job", "database"), "1 1 1 1 1")
+}
