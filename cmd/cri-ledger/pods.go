@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 var phases = []string{"Pending", "Running", "Stopped", "Succeeded", "Failed"}
@@ -55,21 +57,63 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 	if err == nil && !printer.quiet && !isDocument(printer.format) {
 		cl.noteObserving(ctx)
 	}
-	err = cl.orFile(err, func(file *admin.Server) (err error) {
+	err = cl.orFile(err, func(file *admin.Reader) (err error) {
 		list, err = file.ListPods(ctx, request)
 		return err
 	})
+	show := func() error {
+		pods := filter.apply(list)
+		for _, p := range pods {
+			if !isDocument(printer.format) && isRoutine(p) {
+				p.Held = nil
+			}
+		}
+		return printer.print(pods)
+	}
 	if err == nil {
-		err = printer.print(filter.apply(list))
+		err = show()
 	}
 	for err == nil && watch && sleep(ctx, listInterval) {
 		if list, err = cl.ListPods(ctx, request); ctx.Err() != nil || cl.rideOut(err) {
 			err = nil
 		} else if err == nil {
-			err = printer.print(filter.apply(list))
+			err = show()
 		}
 	}
 	return err
+}
+
+// isRoutine reports whether a pod holds everything only because it is not over
+// yet, which is no news. The same hold on a terminal or gone pod needs explaining.
+func isRoutine(p *adminpb.Pod) bool {
+	held := cell(p.GetHeld()...)
+	return !p.GetGone() && !state.Phase(p.GetPhase()).Terminal() &&
+		(held == "everything: a container runs" || held == "everything: there is no proof that the pod is over")
+}
+
+// filter picks pods for pods and wait --all.
+type filter struct {
+	namespace string
+	name      *regexp.Regexp
+	phases    []string
+	inactive  bool
+}
+
+func filterFlags(cmd *cobra.Command) *filter {
+	f := new(filter)
+	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "only pods in `NAMESPACE`")
+	config.Var(cmd.Flags(), &f.name, regexp.Compile, "name", "", "only pods whose name matches `REGEXP`")
+	cmd.Flags().BoolVar(&f.inactive, "inactive", false, "only pods that are known to be over")
+	return f
+}
+
+func (f *filter) apply(list *adminpb.ListPodsResponse) []*adminpb.Pod {
+	return slices.DeleteFunc(list.GetPods(), func(p *adminpb.Pod) bool {
+		return f.namespace != "" && p.GetNamespace() != f.namespace ||
+			!f.name.MatchString(p.GetName()) ||
+			len(f.phases) > 0 && !slices.Contains(f.phases, p.GetPhase()) ||
+			f.inactive && p.GetActive()
+	})
 }
 
 // podPrinter prints a whole list first, and after that only what has changed.
@@ -140,17 +184,17 @@ func podRow(p *adminpb.Pod, wide bool) []string {
 }
 
 func podState(p *adminpb.Pod) string {
-	state := "inactive"
+	word := "inactive"
 	switch {
 	case p.GetActive():
-		state = "active"
+		word = "active"
 	case p.GetReclaimed():
-		state = "reclaimed"
+		word = "reclaimed"
 	}
 	if p.GetGone() {
-		state += ",gone"
+		word += ",gone"
 	}
-	return state
+	return word
 }
 
-func podName(p *adminpb.Pod) string { return p.GetNamespace() + "/" + p.GetName() }
+func podName(p *adminpb.Pod) string { return cell(p.GetNamespace()) + "/" + cell(p.GetName()) }

@@ -5,39 +5,60 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 )
 
 // lowDisk is several times the ledger of a full node.
 const lowDisk = 256 << 20
 
+// checkStateDir gives up on a disk that hangs.
+func (e *exam) checkStateDir() {
+	done := make(chan []Finding, 1)
+	go func(own exam) {
+		own.checkLedger()
+		own.checkDisk()
+		done <- own.findings
+	}(exam{Node: e.Node, status: e.status})
+	select {
+	case findings := <-done:
+		e.findings = append(e.findings, findings...)
+	case <-time.After(2 * e.Patience):
+		e.add(Fault, "disk", e.Config.StateDir+" does not answer", "repair its disk; a running proxy serves from memory, so do not restart it")
+	}
+}
+
 func (e *exam) checkLedger() {
 	const topic = "ledger"
 	dir := e.Config.StateDir
 	for _, file := range ledgerfile.SetAside(dir) {
-		e.add(Warning, topic, file+" was set aside as damaged or another machine's, and its evidence is not in use",
+		e.add(Warning, topic, file+" was set aside as damaged or another machine's, so evidence may be missing",
 			"check the disk unless it was cloned, then delete the file")
 	}
-	if e.status != nil {
+	if inUse := e.status.GetStateDir(); e.status != nil && e.status.GetMode() != config.Forward {
 		if problem := e.status.GetLedgerError(); problem != "" {
-			e.add(Fault, topic, "is not reaching the disk: "+problem, "free or repair the disk of "+dir+" before the proxy is next restarted")
+			e.add(Fault, topic, "is not reaching the disk: "+problem, "free or repair the disk of "+inUse+" before the proxy is next restarted")
 		} else {
-			e.ok(topic, "is written to %s", dir)
+			e.ok(topic, "is written to %s", inUse)
 		}
-		return
+		if sameFile(inUse, dir) {
+			return
+		}
 	}
 	switch _, err := admin.ReadFile(dir); {
 	case errors.Is(err, fs.ErrNotExist):
 		e.ok(topic, "will be made in %s", dir)
 	case errors.Is(err, fs.ErrPermission):
 		e.add(Fault, topic, err.Error(), rootAdvice)
+	case errors.Is(err, ledgerfile.ErrDamaged):
+		e.add(Fault, topic, err.Error(), "check the disk; the next start keeps the good records and sets the file aside")
 	case err != nil:
-		e.add(Fault, topic, err.Error(),
-			"a damaged file is set aside at the next start; a newer one needs its release; one in use has a proxy at another listen path")
+		e.add(Fault, topic, err.Error(), "a newer file needs its release; one in use has a proxy at another listen path")
 	default:
 		e.ok(topic, "the file in %s is sound", dir)
 	}
