@@ -30,7 +30,7 @@ const (
 	crashWindow = 21 * time.Second
 	// Each database's shutdown lasts for so many blows. Every other one spends them in its preStop hook.
 	databaseEvery = 10
-	// A finished job stays for so many blows, in which it could run again.
+	// A job that has succeeded stays for so many blows, in which it could run again.
 	jobStays = 9
 )
 
@@ -196,14 +196,15 @@ func (s *striker) deal(fault string, meanwhile func()) {
 	meanwhile()
 }
 
-// collect deletes the finished jobs of the blows before one, and returns how many jobs are left.
+// collect deletes the jobs that succeeded before a blow, and returns how many are left.
+// Failed ones go at once: the cgroup of a cut start delays each new kubelet by seconds.
 func (s *striker) collect(before int) (left int) {
 	pods, err := s.Pods().List(s.t.Context(), metav1.ListOptions{})
 	s.Must(err)
 	for _, pod := range pods.Items {
 		if i, ok := s.live[pod.Name]; ok {
 			s.phases[pod.Name] = pod.Status.Phase
-			if i < before && (pod.Status.Phase == succeeded || pod.Status.Phase == failed) {
+			if pod.Status.Phase == failed || pod.Status.Phase == succeeded && i < before {
 				s.Delete(pod.Name)
 				delete(s.live, pod.Name)
 			}
