@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
-	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
 const watchdogLimit = 6 * time.Second
@@ -35,12 +34,29 @@ func TestPodsStartWhileTheLedgersDiskHangs(t *testing.T) {
 		n.Service().Stop()
 		n.Disk().Hang()
 		n.Service().Start()
-		expectHangOutlived(t, n)
+		job := expectPodsInHang(t, n)
+		expect(t, "systemd shows the proxy as degraded", isDegraded(n), true)
+		n.Disk().Recover()
+		n.Await("the proxy to go back to normal", func() bool { return !isDegraded(n) })
+		expectProtection(t, n)
+		expect(t, "the runs of the job", n.Runs(job), 1)
 	})
 }
 
-// expectHangOutlived runs pods before and after the watchdog would have struck, and then ends the hang.
+// expectHangOutlived ends the hang, after which the same process must catch up.
 func expectHangOutlived(t *testing.T, n *node.Node) {
+	t.Helper()
+	pid := n.Service().PID()
+	job := expectPodsInHang(t, n)
+	n.Await("the proxy to report its disk", func() bool { return proxyStatus(n).GetLedgerError() != "" })
+	n.Disk().Recover()
+	n.Await("the ledger to reach the disk again", func() bool { return proxyStatus(n).GetLedgerError() == "" })
+	expect(t, "the job's records in the ledger", len(n.LedgerPods(job)), 1)
+	expect(t, "the proxy's process after the hang", n.Service().PID(), pid)
+}
+
+// expectPodsInHang runs a pod before the watchdog would have struck, and a job after.
+func expectPodsInHang(t *testing.T, n *node.Node) (job string) {
 	t.Helper()
 	service := n.Service()
 	pid := service.PID()
@@ -52,16 +68,11 @@ func expectHangOutlived(t *testing.T, n *node.Node) {
 	kubeletCanary(n)
 	since := lastFed()
 	n.Await("the watchdog to be fed beyond its limit", func() bool { return lastFed() > since+watchdogLimit || service.PID() != pid })
-	job := nextCanary()
+	job = nextCanary()
 	n.AddStatic(node.NewPod(job, never, "true"))
 	n.AwaitPhase(succeeded, job)
 	if now := service.PID(); now != pid {
 		t.Fatalf("the proxy's process was %s, and is %s", pid, now)
 	}
-	n.Await("the proxy to report its disk", func() bool { return proxyStatus(n).GetLedgerError() != "" })
-
-	n.Disk().Recover()
-	n.Await("the ledger to reach the disk again", func() bool { return proxyStatus(n).GetLedgerError() == "" })
-	awaitLedger(n, job, "is known", func(p *adminpb.InspectPodResponse) bool { return p != nil })
-	expect(t, "the proxy's process after the hang", service.PID(), pid)
+	return job
 }
