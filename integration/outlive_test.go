@@ -116,6 +116,10 @@ func keepListing(client node.CRI) (stop func() error) {
 	})
 }
 
+// blocksNewKubelet reports whether a kubelet cannot come up while a step is held. Its
+// cAdvisor asks CRI-O directly about each container, and gets no answer for one in runc start.
+func blocksNewKubelet(step node.Step) bool { return onCRIO() && step == node.RuncStart }
+
 // One start ends while the kubelet is down, and the others after the next kubelet has had its turn.
 func kubeletIsKilledInStarts(t *testing.T, n *node.Node) {
 	if !n.Protected {
@@ -133,6 +137,9 @@ func kubeletIsKilledInStarts(t *testing.T, n *node.Node) {
 		n.Create(node.NewPod(name, never, "true"))
 	}
 	for _, hold := range holds {
+		t.Cleanup(hold.Release)
+	}
+	for _, hold := range holds {
 		hold.Await()
 	}
 
@@ -140,6 +147,9 @@ func kubeletIsKilledInStarts(t *testing.T, n *node.Node) {
 	holds["early"].Release()
 	if !onCRIO() {
 		awaitExit(n, "early")
+	}
+	if blocksNewKubelet(node.RuncStart) {
+		holds["start"].Release()
 	}
 	n.Resume(node.Kubelet)
 	syncAgain(n, "network", "create", "start")

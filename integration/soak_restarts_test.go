@@ -118,7 +118,7 @@ func strike(t *testing.T, n *node.Node, blows []blow) (h harm) {
 			held = append(held, hold)
 		}
 		s.deal(b.fault, func() {
-			if !b.late {
+			if !b.late || b.fault == kubeletKill && blocksNewKubelet(b.step) {
 				release()
 			}
 		})
