@@ -1,6 +1,7 @@
 package cri
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"unsafe"
@@ -119,6 +120,8 @@ type Item struct {
 	// Parent is a container's sandbox id, or a sandbox's pod UID.
 	Parent string
 	State  state.State
+	// ImageID is a container's. containerd 1 has it in no status.
+	ImageID string
 }
 
 // ScanList returns the entries in a reply to a list call, or in those to its streaming twin.
@@ -128,7 +131,7 @@ func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
 		if !entry.isBytes(1) {
 			return
 		}
-		item, wire := Item{}, int32(0)
+		item, wire, imageRef := Item{}, int32(0), ""
 		ok := walk(entry.bytes, func(f field) {
 			switch {
 			case f.isBytes(1):
@@ -137,11 +140,15 @@ func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
 				wire = f.int32()
 			case f.isBytes(2) && kind == state.Container:
 				item.Parent = f.text()
+			case f.isBytes(5) && kind == state.Container:
+				imageRef = f.text()
+			case f.isBytes(10) && kind == state.Container:
+				item.ImageID = f.text()
 			case f.isBytes(2):
 				whole = readText(f.bytes, 2, &item.Parent) && whole
 			}
 		})
-		item.State = stateOf(kind, wire)
+		item.State, item.ImageID = stateOf(kind, wire), cmp.Or(item.ImageID, imageRef)
 		items, whole = append(items, item), whole && ok
 	}
 	for _, reply := range replies {

@@ -53,6 +53,9 @@ func (s *step) runSandbox(c Call) {
 	// A new sandbox runs every init container again. Say that init2 is pruned while
 	// init1 runs for the second time: its old tombstone would make the kubelet skip it.
 	isInit := func(r *Record) bool { return s.Spec != nil && slices.Contains(s.Spec.Init, r.Name) }
+	for r := range s.all {
+		r.arriving = false // what the kubelet has removed, it has cleared for this sandbox
+	}
 	unseen := s.unseenBy(c.Caller)
 	if s.retire(func(r *Record) bool { return unseen(r) || isInit(r) && !r.MayRun() || r.Lost() && !above }) || !s.Born.Equal(born) {
 		s.sync(BeforeForwarding)
@@ -97,6 +100,10 @@ func (s *step) refuseContainer(c Call, sandboxID, name string) bool {
 	o := s.whyTerminal(name, c.Caller)
 	if r := s.finished(name); o == nil && r != nil && s.canShow(r, c.Caller) {
 		o = &objection{name, fmt.Sprintf("%s, and restart policy %s forbids another run", ending(r), s.Spec.Policy), r}
+	}
+	if r, spec := s.latest(name), s.decidingSpec(); o == nil && spec != nil && slices.Contains(spec.Init, name) &&
+		r != nil && r.SandboxID == sandboxID && r.State == Exited && r.ExitCode == 0 && r.Lost() && s.canShow(r, c.Caller) {
+		o = &objection{name, "it has succeeded in this sandbox", r}
 	}
 	if o == nil && slices.ContainsFunc(s.calls, func(other call) bool { return other.tearsDown() && other.Target == sandboxID }) {
 		return s.noteRefusal(c, objection{container: name, why: "its sandbox is being stopped"})
