@@ -201,11 +201,14 @@ func TestNoPodIsStrandedByAPowerCutThatWipesTheRuntime(t *testing.T) {
 		}
 		if n.Protected {
 			want["half"] = podCourse{failed, []int{1, 0}}
+			// Its start got no answer and its record is gone, so for all that the proxy knows it has run.
+			want["created"] = podCourse{failed, []int{0}}
 		}
 		expectCourses(t, n, want)
 		expect(t, "runs of init containers before the main one", n.ReadFile("/var/lib/runs/inited.saw"), "4\n")
 		if n.Protected {
 			expect(t, "the end of the container that waited", shownEnd(n, "half", "half-late"), neverStartedEnd)
+			expect(t, "the end of the container whose start got no answer", shownEnd(n, "created", "created"), "255/Unknown")
 		}
 	})
 }
