@@ -3,6 +3,7 @@ package cri
 import (
 	"cmp"
 	"path"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -64,10 +65,17 @@ func ParseCreate(req Raw) (state.Call, Made, error) {
 	}, err
 }
 
-// ParseTrace reads a request for [state.AfterCut], and reports whether it is one that matters there.
+// ParseTrace reads a request, and reports whether it is one that matters if it is cut, or follows one that was.
 func ParseTrace(verb state.Verb, req Raw) (_ state.Trace, matters bool) {
 	t := state.Trace{Verb: verb}
 	switch verb {
+	case state.RunSandbox:
+		call, _, err := ParseRun(req)
+		t.Target = call.Pod.UID
+		return t, err == nil
+	case state.StartContainer:
+		t.Target = strings.Clone(ScanID(req))
+		return t, t.Target != ""
 	case state.CreateContainer:
 		call, _, err := ParseCreate(req)
 		t.Target, t.Name = call.Target, call.Name

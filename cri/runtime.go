@@ -78,6 +78,8 @@ type Traits struct {
 	Broadcasts bool
 	// HasTasks: containerd's own API is on the same socket, and knows of tasks that its CRI does not.
 	HasTasks bool
+	// AwaitsName: a call for a name that is taken waits for the earlier call to be cancelled, even if that has succeeded.
+	AwaitsName bool
 }
 
 // Traits asks the runtime what it is. One that is not known gets no help and no listener.
@@ -93,7 +95,7 @@ func (r Runtime) Traits(ctx context.Context) (*Traits, error) {
 		t.StopsSerially, t.HasTasks = true, true
 		t.Broadcasts = len(major) == 1 && major >= "2" && major <= "9"
 	case "cri-o":
-		t.Broadcasts = true
+		t.Broadcasts, t.AwaitsName = true, true
 	}
 	return t, nil
 }

@@ -3,7 +3,6 @@ package shim
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,24 +19,27 @@ const (
 	startWait = 4 * time.Minute
 	// undoWait is how long the runtime may take to undo a start whose connection has closed.
 	undoWait = 10 * time.Second
+	// repeatWait bounds a call that CRI-O would leave waiting for its name. By its next try the kubelet has listed what was made.
+	repeatWait = 10 * time.Second
 )
 
 // admit fails a call that follows from a cut one, and traces a stop or a hook until end.
 func (s *Server) admit(c *call) (end func(), err error) {
 	t, matters := cri.ParseTrace(c.verb, c.req)
 	t.Caller, t.Began = c.caller, inflight.Now()
-	// Only a kubelet answers a failed stop with a kill.
-	if !matters || t.Verb != state.CreateContainer && c.caller == state.Other && !s.unrecognised.Load() {
-		return func() {}, nil
+	switch {
+	case !matters:
+	case t.Verb == state.RunSandbox || t.Verb == state.StartContainer:
+		c.start = &t
+	case t.Verb == state.CreateContainer:
+		c.start, err = &t, s.refuseAfterCut(c.context(), t)
+	case c.caller != state.Other || s.unrecognised.Load(): // only a kubelet answers a failed stop with a kill
+		if err = s.refuseAfterCut(c.context(), t); err == nil && t.Verb != state.StopSandbox {
+			entry, _ := s.trace(t)
+			return entry.End, nil
+		}
 	}
-	if err := s.refuseAfterCut(c.context(), t); err != nil {
-		return nil, err
-	}
-	if t.Verb != state.Hook && t.Verb != state.StopContainer {
-		return func() {}, nil
-	}
-	entry, _ := s.trace(t)
-	return entry.End, nil
+	return func() {}, err
 }
 
 func (s *Server) refuseAfterCut(ctx context.Context, c state.Trace) error {
@@ -76,10 +78,11 @@ func (s *Server) trace(t state.Trace) (_ inflight.Entry, traced bool) {
 func (s *Server) forward(c *call) (cri.Raw, state.Outcome, error) {
 	ctx := c.context()
 	s.markSent(c)
-	if c.verb != state.RunSandbox && c.verb != state.CreateContainer && c.verb != state.StartContainer || ctx.Err() != nil {
+	if c.start == nil || ctx.Err() != nil {
 		return c.Forward(ctx, c.req)
 	}
-	t := state.Trace{Verb: c.verb, Caller: c.caller, Target: strings.Clone(cri.ScanID(c.req)), Began: inflight.Now(), Timeout: startWait}
+	t := *c.start
+	t.Began, t.Timeout = inflight.Now(), startWait
 	if deadline, ok := ctx.Deadline(); ok {
 		t.Timeout = time.Until(deadline)
 	}
@@ -90,10 +93,14 @@ func (s *Server) forward(c *call) (cri.Raw, state.Outcome, error) {
 		ctx, cancel = detach(ctx)
 		defer cancel()
 	}
-	if c.verb != state.StartContainer {
-		return c.Forward(ctx, c.req)
+	if t.Verb != state.StartContainer && state.Repeats(t, s.journal.Traces(t.Began)) {
+		if traits, err := s.knownTraits(ctx); err == nil && traits.AwaitsName {
+			var cancel func()
+			ctx, cancel = context.WithTimeout(ctx, repeatWait)
+			defer cancel()
+		}
 	}
-	if c.postStart || s.cfg.Keep == nil {
+	if t.Verb == state.StartContainer && (c.postStart || s.cfg.Keep == nil) {
 		t.Timeout = undoWait
 	}
 	entry, _ := s.trace(t)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
@@ -81,6 +82,26 @@ func TestNoSecondContainerIsMadeOfOneWhoseCallerLeftItsStart(t *testing.T) {
 	release()
 	await(t, "the start", func() bool { return r.other.sees() == "pod/main=running" })
 	expect(t, "from a cache that still has it as created", codes.Unavailable, create())
+}
+
+func TestARepeatedSandboxIsNotLeftWaitingForItsNameOnCRIO(t *testing.T) {
+	for name, bounded := range map[string]bool{"cri-o": true, "containerd": false} {
+		r := newRig(t, func(r *rig) { r.runtime = fakeruntime.New(name, "1.37.0") })
+		entry, err := r.server.journal.Begin(state.Trace{Verb: state.RunSandbox, Target: "repeated", Began: inflight.Now(), Timeout: time.Hour})
+		must(t, err)
+		entry.Leave()
+		deadlines := make(chan bool, 1)
+		r.runtime.SetHook(func(ctx context.Context, method, _ string) error {
+			if _, has := ctx.Deadline(); method == "RunPodSandbox" {
+				deadlines <- has
+			}
+			return nil
+		})
+		r.kubelet.run(staticPod("repeated"))
+		expect(t, "a deadline for the repeat on "+name, bounded, <-deadlines)
+		r.kubelet.run(staticPod("other"))
+		expect(t, "a deadline for another pod on "+name, false, <-deadlines)
+	}
 }
 
 func TestTheKubeletsStopsFailOnceAfterACut(t *testing.T) {

@@ -26,6 +26,8 @@ type call struct {
 	uid string
 	// verb is the method's own name.
 	verb state.Verb
+	// start is set if the call is one to carry through.
+	start *state.Trace
 	// postStart is set for the start of a container that is known to have such a hook.
 	postStart bool
 	// unsent is set while the call counts in Server.unsent.

@@ -9,7 +9,7 @@ import (
 // rules keep it from acting so on a call that was only cut, by the proxy's end or
 // its own. They need no ledger, so they hold in observe mode and with none at all.
 
-// Besides these, the rules are about CreateContainer and StartContainer.
+// Besides these, the rules are about RunSandbox, CreateContainer and StartContainer.
 const (
 	StopContainer Verb = "StopContainer"
 	StopSandbox   Verb = "StopPodSandbox"
@@ -34,7 +34,7 @@ const (
 type Trace struct {
 	Verb   Verb   `json:"verb"`
 	Caller Caller `json:"caller,omitempty"`
-	// Target is the id that the request names, and Name that of a container to create.
+	// Target is the id that the request names, or the UID of the pod to run. Name is that of a container to create.
 	Target string `json:"target,omitempty"`
 	Name   string `json:"name,omitempty"`
 	// Timeout is a stop's grace period, or for how long the runtime may be at a start.
@@ -118,6 +118,15 @@ func AfterCut(c Trace, traces []Trace, containers map[string]Status) (why string
 		}
 	}
 	return "", false
+}
+
+// Repeats reports whether c asks for a sandbox or container that an earlier call, whose
+// reply nobody will hear, may be making or have made.
+func Repeats(c Trace, traces []Trace) bool {
+	return slices.ContainsFunc(traces, func(t Trace) bool {
+		return t.Verb == c.Verb && t.Target == c.Target && t.Name == c.Name && !t.Refused &&
+			(!t.Cut.IsZero() || t.Caller != c.Caller) && c.Began.Sub(t.Began) < t.Timeout
+	})
 }
 
 // CrashLoop reports whether five processes have begun and crashed within 20 seconds.

@@ -92,7 +92,7 @@ func (s *service) serveBest() {
 		}
 		s.rejected, s.rejection = cfg, problem
 	}
-	if noGood == nil && good != cfg && s.replace(settings{Config: good}) == nil {
+	if noGood == nil && s.replace(settings{Config: good}) == nil {
 		s.report("runs with its last good settings", problem)
 	} else if now := s.settings.Load(); now != nil && !now.forwardOnly {
 		s.report("runs with earlier settings", problem)

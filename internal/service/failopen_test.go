@@ -109,7 +109,8 @@ func TestBadSettingsFallBackOnTheLastGoodOnesOrOnForwarding(t *testing.T) {
 	u.await(config.Observe, "")
 
 	for _, bad := range []struct{ runtime, rest, cause string }{
-		{"runtime", "retension: 1h", "retension"}, {"runtime", "\t[", "not valid YAML"},
+		{"runtime", "retension: 1h", "retension"}, {"runtime", "mode: observe\nretension: 1h", "retension"},
+		{"runtime", "\t[", "not valid YAML"},
 		{"typo", "", "no runtime answers"}, {"listen", "", "the proxy's own socket"},
 	} {
 		u.configure(bad.runtime, bad.rest)
