@@ -1,7 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # Go's arguments for the real-node tests, such as ARGS='-run Reboot'.
 ARGS ?=
-NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 30m
+NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 50m
 
 .DEFAULT_GOAL := help
 # Only one test node runs at a time.

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -58,3 +59,20 @@ func onePod(cmd *cobra.Command, args []string) error {
 }
 
 func examples(lines ...string) string { return "  " + strings.Join(lines, "\n  ") }
+
+// withTwoDashes lets a long flag have one dash, as in -mode, where pflag would see a row of shorthands.
+func withTwoDashes(root *cobra.Command, args []string) []string {
+	args = append([]string{}, args...) // cobra takes nil for os.Args
+	for i, arg := range args {
+		if arg == "--" {
+			break
+		}
+		name, _, _ := strings.Cut(arg, "=")
+		name, dashed := strings.CutPrefix(name, "-")
+		has := func(cmd *cobra.Command) bool { return cmd.Flags().Lookup(name) != nil }
+		if dashed && (name == "help" || name == "version" || slices.ContainsFunc(root.Commands(), has)) {
+			args[i] = "-" + arg
+		}
+	}
+	return args
+}

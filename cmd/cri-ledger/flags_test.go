@@ -11,6 +11,8 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 	for _, args := range []string{
 		"inspect backup -o json",
 		"inspect backup -ojson",
+		"inspect backup -output json",
+		"inspect -output=json backup",
 		"inspect --output=json -- backup",
 		"--endpoint unix://" + proxy.socket + " inspect backup --output json",
 	} {

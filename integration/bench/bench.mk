@@ -1,7 +1,10 @@
-.PHONY: bench bench-go
+.PHONY: bench bench-go bench-delay
 
 bench: ## Measure the proxy against the direct call, on a real containerd (ARGS='-only Relist')
 	CGO_ENABLED=0 go run ./integration/bench $(ARGS)
 
 bench-go: ## Run the Go benchmarks: wire scanner, list merge and store, at two sizes
 	go test -run '^$$' -bench . ./cri ./shim ./internal/store/...
+
+bench-delay: ## Measure how long calls wait at a reload, a bad start and a crash loop (needs root)
+	$(NODE_TEST) -run '^$$' -bench Delay -benchtime 10x
