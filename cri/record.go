@@ -48,7 +48,7 @@ func ParseCreate(req Raw) (state.Call, Made, error) {
 	var r runtimeapi.CreateContainerRequest
 	err := proto.Unmarshal(req, &r)
 	config := r.GetConfig()
-	call := state.Call{Verb: state.CreateContainer, Target: r.GetPodSandboxId(), Name: config.GetMetadata().GetName()}
+	call := state.Call{Verb: state.CreateContainer, Target: r.GetPodSandboxId(), Name: config.GetMetadata().GetName(), Attempt: config.GetMetadata().GetAttempt()}
 	return call, func(id string) state.Status {
 		image := config.GetImage()
 		s := &runtimeapi.ContainerStatus{
@@ -78,7 +78,7 @@ func ParseTrace(verb state.Verb, req Raw) (_ state.Trace, matters bool) {
 		return t, t.Target != ""
 	case state.CreateContainer:
 		call, _, err := ParseCreate(req)
-		t.Target, t.Name = call.Target, call.Name
+		t.Target, t.Name, t.Attempt = call.Target, call.Name, call.Attempt
 		return t, err == nil
 	case state.StopContainer, state.StopSandbox: // the second is the first with no timeout
 		var r runtimeapi.StopContainerRequest

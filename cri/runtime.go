@@ -59,12 +59,15 @@ func (r Runtime) List(ctx context.Context, kind state.Kind, f Filter) (_ []Item,
 	return ScanList(kind, reply)
 }
 
-// Containers returns the sandbox, name and state of every container, by id.
+// Containers returns the sandbox, name, attempt and state of every container, by id.
 func (r Runtime) Containers(ctx context.Context) (map[string]state.Status, error) {
 	reply, err := runtimeapi.NewRuntimeServiceClient(r.Conn).ListContainers(ctx, &runtimeapi.ListContainersRequest{})
 	all := map[string]state.Status{}
 	for _, c := range reply.GetContainers() {
-		all[c.GetId()] = state.Status{SandboxID: c.GetPodSandboxId(), Name: c.GetMetadata().GetName(), State: stateOf(state.Container, int32(c.GetState()))}
+		all[c.GetId()] = state.Status{
+			SandboxID: c.GetPodSandboxId(), Name: c.GetMetadata().GetName(), Attempt: c.GetMetadata().GetAttempt(),
+			State: stateOf(state.Container, int32(c.GetState())),
+		}
 	}
 	return all, err
 }

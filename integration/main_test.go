@@ -138,6 +138,15 @@ func nextCanary() string {
 // to start whatever it had meant to start before. It may not take a whole
 // relist, so that is waited for too.
 func kubeletCanary(n *node.Node) {
+	// While CRI-O holds a start, the kubelet's metrics may hang. A second pod's end takes a relist too.
+	if onCRIO() {
+		for range 2 {
+			name := nextCanary()
+			n.AddStatic(node.NewPod(name, never, "true"))
+			n.AwaitPhase(succeeded, name)
+		}
+		return
+	}
 	name, before := nextCanary(), relists(n)
 	n.AddStatic(node.NewPod(name, never, "true"))
 	n.AwaitPhase(succeeded, name)

@@ -93,14 +93,14 @@ func (s *Server) forward(c *call) (cri.Raw, state.Outcome, error) {
 		ctx, cancel = detach(ctx)
 		defer cancel()
 	}
-	if t.Verb != state.StartContainer && state.Repeats(t, s.journal.Traces(t.Began)) {
+	if t.Verb == state.RunSandbox && slices.ContainsFunc(s.journal.Traces(t.Began), func(earlier state.Trace) bool { return earlier.RepeatedBy(t) }) {
 		if traits, err := s.knownTraits(ctx); err == nil && traits.AwaitsName {
 			var cancel func()
 			ctx, cancel = context.WithTimeout(ctx, repeatWait)
 			defer cancel()
 		}
 	}
-	if t.Verb == state.StartContainer && (c.postStart || s.cfg.Keep == nil) {
+	if t.Verb != state.RunSandbox && (c.postStart || s.cfg.Keep == nil) {
 		t.Timeout = undoWait
 	}
 	entry, _ := s.trace(t)

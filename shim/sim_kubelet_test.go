@@ -279,8 +279,9 @@ func (k *simKubelet) newSandbox(pod *simPod, cache *podCache) {
 }
 
 func (k *simKubelet) launch(pod *simPod, sandbox, name string) {
+	pod.attempts++ // as if each left a log file
 	reply, err := k.CreateContainer(k.ctx, &runtimeapi.CreateContainerRequest{
-		PodSandboxId: sandbox, Config: &runtimeapi.ContainerConfig{Metadata: &runtimeapi.ContainerMetadata{Name: name}, Labels: labels(pod.uid)},
+		PodSandboxId: sandbox, Config: &runtimeapi.ContainerConfig{Metadata: &runtimeapi.ContainerMetadata{Name: name, Attempt: pod.attempts}, Labels: labels(pod.uid)},
 	})
 	if err == nil {
 		id := reply.GetContainerId()

@@ -51,7 +51,7 @@ type world struct {
 	processes map[string]*process // by container id, from the first call to start it
 	disk      map[string][]byte
 	journal   *inflight.Journal
-	// reserved has the sandboxes and containers that are being made. A runtime makes no second of a name meanwhile.
+	// reserved has the sandboxes that are being made. A runtime makes no second of a name meanwhile.
 	reserved map[string]bool
 	proxy    *simProxy // nil while it is down
 	observe  bool
@@ -388,7 +388,7 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 	} else if w.faulty {
 		fate = w.draw(key, 200)
 	}
-	if name := string(wire); method == "CreateContainer" || method == "RunPodSandbox" {
+	if name := string(wire); method == "RunPodSandbox" {
 		if w.reserved[name] {
 			return true, errBusy
 		}

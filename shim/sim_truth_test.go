@@ -26,6 +26,7 @@ type simPod struct {
 	listing                     *state.Listing
 	dir                         uint64
 	life                        int
+	attempts                    uint32
 	deleted, apiEnded, newImage bool
 	volume                      bool
 

@@ -34,7 +34,7 @@ type Call struct {
 	Target string
 	// Name is that of the container to create.
 	Name string
-	// Pod, Attempt and Cgroup are those of the sandbox to run.
+	// Pod, Attempt and Cgroup are those of the sandbox to run. A container to create has an Attempt too.
 	Pod     Identity
 	Attempt uint32
 	Cgroup  string

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"maps"
 	"slices"
 	"time"
 )
@@ -37,6 +38,8 @@ type Trace struct {
 	// Target is the id that the request names, or the UID of the pod to run. Name is that of a container to create.
 	Target string `json:"target,omitempty"`
 	Name   string `json:"name,omitempty"`
+	// Attempt is that container's.
+	Attempt uint32 `json:"attempt,omitempty"`
 	// Timeout is a stop's grace period, or for how long the runtime may be at a start.
 	Timeout time.Duration `json:"timeout,omitempty"`
 	Began   time.Time     `json:"began"`
@@ -54,7 +57,7 @@ func (t Trace) Expired(now time.Time) bool {
 // Concerns reports whether t may be a reason to refuse the call c.
 func (t Trace) Concerns(c Trace) bool {
 	if c.Verb == CreateContainer {
-		return t.Verb == StartContainer && (!t.Cut.IsZero() || t.Caller != c.Caller) && c.Began.Sub(t.Began) < t.Timeout+staleSync
+		return t.Verb == StartContainer && t.unheardBy(c) && c.Began.Sub(t.Began) < t.Timeout+staleSync || t.RepeatedBy(c)
 	}
 	return !t.Cut.IsZero() && (t.Verb == Serve || t.Caller == c.Caller && (t.Verb == Hook || t.Verb == StopContainer))
 }
@@ -76,6 +79,18 @@ func AfterCut(c Trace, traces []Trace, containers map[string]Status) (why string
 		other := containers[t.Target]
 		switch news := t.Cut.After(refused(c.Verb, c.Target)); {
 		case !t.Concerns(c):
+
+		// The kubelet may count a log file as an attempt, so the runtime takes the second
+		// for another name. The first would then be the newer, and pass for the present run.
+		case t.Verb == CreateContainer:
+			made := func(attempt uint32) bool {
+				return slices.ContainsFunc(slices.Collect(maps.Values(containers)), func(s Status) bool {
+					return s.SandboxID == c.Target && s.Name == c.Name && s.Attempt >= attempt
+				})
+			}
+			if !made(t.Attempt) || made(c.Attempt) {
+				return "an earlier call is making this container, or has made it", false
+			}
 
 		// A container that is being started is listed as created, and the kubelet makes
 		// a second of any such. It may still do so after the start, from its cache.
@@ -120,14 +135,12 @@ func AfterCut(c Trace, traces []Trace, containers map[string]Status) (why string
 	return "", false
 }
 
-// Repeats reports whether c asks for a sandbox or container that an earlier call, whose
-// reply nobody will hear, may be making or have made.
-func Repeats(c Trace, traces []Trace) bool {
-	return slices.ContainsFunc(traces, func(t Trace) bool {
-		return t.Verb == c.Verb && t.Target == c.Target && t.Name == c.Name && !t.Refused &&
-			(!t.Cut.IsZero() || t.Caller != c.Caller) && c.Began.Sub(t.Began) < t.Timeout
-	})
+// RepeatedBy reports whether c asks for a sandbox or container that t may still be making, or may have made unheard.
+func (t Trace) RepeatedBy(c Trace) bool {
+	return t.Verb == c.Verb && t.Target == c.Target && t.Name == c.Name && !t.Refused && t.unheardBy(c) && c.Began.Sub(t.Began) < t.Timeout
 }
+
+func (t Trace) unheardBy(c Trace) bool { return !t.Cut.IsZero() || t.Caller != c.Caller }
 
 // CrashLoop reports whether five processes have begun and crashed within 20 seconds.
 func CrashLoop(crashed []Trace, now time.Time) bool {

@@ -10,13 +10,16 @@ import (
 func TestAfterCut(t *testing.T) {
 	type moment struct {
 		after time.Duration
-		// what is "cut", "served", "passes", "fails", or the new state of the container in call.Target.
+		// what is "cut", "served", "passes", "fails", "made", or the new state of the container in call.Target.
 		what string
 		call Trace
 	}
 	const kubelet, s = "kubelet", time.Second
 	start := Trace{Verb: StartContainer, Target: "main", Timeout: 2 * time.Minute}
 	create := func(name string) Trace { return Trace{Verb: CreateContainer, Target: "box", Name: name} }
+	attempt := func(n uint32) Trace {
+		return Trace{Verb: CreateContainer, Target: "box", Name: "main", Attempt: n, Timeout: 2 * time.Minute}
+	}
 	stop := func(id string, grace time.Duration) Trace {
 		return Trace{Verb: StopContainer, Target: id, Timeout: grace}
 	}
@@ -30,8 +33,14 @@ func TestAfterCut(t *testing.T) {
 			{s, "exited", main}, {0, "fails", create("main")}, {10 * s, "passes", create("main")},
 		},
 		"a start whose kubelet has ended": {{0, "created", main}, {0, "served", earlier(start)}, {s, "fails", create("main")}, {s, "fails", create("main")}},
-		"a start that came to nothing":    {{0, "created", main}, {0, "cut", start}, {2 * time.Minute, "passes", create("main")}},
-		"a restart long after a start":    {{0, "cut", start}, {0, "exited", main}, {3 * time.Minute, "passes", create("main")}},
+		"a creation that was cut": {
+			{0, "cut", attempt(1)}, {s, "fails", attempt(2)}, {0, "passes", create("sidecar")},
+			{s, "made", attempt(1)}, {0, "fails", attempt(1)}, {0, "passes", attempt(2)},
+		},
+		"a creation whose kubelet has ended": {{0, "served", earlier(attempt(1))}, {s, "fails", attempt(2)}},
+		"a creation that came to nothing":    {{0, "cut", attempt(1)}, {2 * time.Minute, "passes", attempt(1)}},
+		"a start that came to nothing":       {{0, "created", main}, {0, "cut", start}, {2 * time.Minute, "passes", create("main")}},
+		"a restart long after a start":       {{0, "cut", start}, {0, "exited", main}, {3 * time.Minute, "passes", create("main")}},
 		"a stop that was cut": {
 			{0, "cut", stop("main", time.Minute)}, {0, "passes", Trace{Verb: StopSandbox, Target: "other box"}},
 			{time.Minute, "fails", stopBox}, {10 * s, "passes", hook}, {0, "passes", stop("main", time.Minute)}, {0, "passes", stopBox},
@@ -80,6 +89,8 @@ func TestAfterCut(t *testing.T) {
 					if m.call.Refused, m.call.Cut = true, now; once {
 						traces = append(traces, m.call)
 					}
+				case "made":
+					containers["new"] = Status{SandboxID: m.call.Target, Name: m.call.Name, Attempt: m.call.Attempt, State: Created}
 				default:
 					c := containers[m.call.Target]
 					c.State = State(m.what)
