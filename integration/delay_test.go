@@ -47,7 +47,9 @@ func BenchmarkDelay(b *testing.B) {
 func fillLedger(n *node.Node, pods int) {
 	ledger, err := store.Open(n.Path(node.StateDir), "", zap.NewNop())
 	n.Must(err)
-	stopped := func() state.Observation { return state.Observation{Kubelet: state.Kubelet{State: state.KubeletStopped}} }
+	stopped := func() state.Observation {
+		return state.Observation{Kubelet: state.Kubelet{State: state.KubeletStopped}}
+	}
 	nothing := state.Holdings{}
 	for _, action := range state.Actions() {
 		nothing[action] = nil

@@ -14,7 +14,7 @@ func (p *Pod) Misdated() (createdAt map[string]int64) {
 	next := map[name]int64{}
 	for r := range p.pod.newestFirst {
 		at, later := next[name{r.Kind, r.Name}]
-		if at = at - 1; !later || r.CreatedAt <= at || r.State != Exited {
+		if at--; !later || r.CreatedAt <= at || r.State != Exited {
 			at = r.CreatedAt
 		} else if !r.Lost() {
 			if createdAt == nil {
