@@ -40,9 +40,7 @@ func (containerd) tools() []programs.Tool { return []programs.Tool{programs.Cont
 func (containerd) configure(n *Node) []string {
 	n.t.Helper()
 	const config = "/etc/containerd/test.toml"
-	plugins, err := programs.CNI.Dir()
-	n.Must(err)
-	n.WriteFile(config, fmt.Sprintf(containerdConfig, Image, plugins, filepath.Dir(CNIConfig), RegistryHosts, n.Systemd))
+	n.WriteFile(config, fmt.Sprintf(containerdConfig, Image, CNIPlugins, filepath.Dir(CNIConfig), RegistryHosts, n.Systemd))
 	return []string{Bin + "/containerd", "--config", config}
 }
 

@@ -76,10 +76,8 @@ func (crio) configure(n *Node) []string {
 		n.Must(os.Remove(n.Path(Bin, runcName)))
 		n.useLenientRunc()
 	}
-	plugins, err := programs.CNI.Dir()
-	n.Must(err)
 	n.WriteFile(crioPolicy, `{"default": [{"type": "insecureAcceptAnything"}]}`)
-	n.WriteFile(config, fmt.Sprintf(crioConfig, crioRoot, crioRunRoot, manager, Image, filepath.Dir(CNIConfig), plugins))
+	n.WriteFile(config, fmt.Sprintf(crioConfig, crioRoot, crioRunRoot, manager, Image, filepath.Dir(CNIConfig), CNIPlugins))
 	return []string{Bin + "/crio", "--config", config, "--config-dir", ""}
 }
 

@@ -28,7 +28,7 @@ type Holdings struct {
 // Holdings returns all that is held on the node. The runtime must be up.
 func (n *Node) Holdings() Holdings {
 	n.t.Helper()
-	h := Holdings{Mounts: n.Mounts(""), Cgroups: n.Cgroups(""), Addresses: n.addresses(nil), Files: n.VolumeFiles("*")}
+	h := Holdings{Mounts: n.Mounts(""), Cgroups: n.Cgroups(""), Addresses: n.Addresses(), Files: n.VolumeFiles("*")}
 	h.Records, h.Stored = n.records(), slices.Sorted(slices.Values(n.runtime.stored(n)))
 	return h
 }
@@ -86,6 +86,23 @@ func (n *Node) VolumeFiles(uid string) (files []string) {
 		}))
 	}
 	return files
+}
+
+// PodDirectories returns the UIDs that have a directory under the kubelet's root.
+func (n *Node) PodDirectories() (uids []string) {
+	n.t.Helper()
+	entries, err := os.ReadDir(n.Path(KubeletRoot, "pods"))
+	n.Must(err)
+	for _, entry := range entries {
+		uids = append(uids, entry.Name())
+	}
+	return uids
+}
+
+// Addresses returns those that the pod network has leased. The runtime need not be up.
+func (n *Node) Addresses() []string {
+	n.t.Helper()
+	return n.addresses(nil)
 }
 
 // addresses returns the leases of the given sandboxes, or with nil of all.

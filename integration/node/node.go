@@ -81,11 +81,14 @@ const (
 	initName   = "node-init"
 	runcName   = "runc"
 	diskName   = "node-disk"
+	csiName    = "node-csi"
 )
 
 // init turns any program that imports this package into its own helpers.
 func init() {
-	helpers := map[string]func() error{keeperName: runKeeper, initName: runInit, runcName: runLenientRunc, diskName: runDisk}
+	helpers := map[string]func() error{
+		keeperName: runKeeper, initName: runInit, runcName: runLenientRunc, diskName: runDisk, csiName: runCSIPlugin,
+	}
 	name := filepath.Base(os.Args[0])
 	if helper, ok := helpers[name]; ok {
 		if err := helper(); err != nil {
@@ -228,6 +231,12 @@ func (n *Node) Up(proxyFlags ...string) {
 func (n *Node) UpInCluster(proxyFlags ...string) {
 	n.t.Helper()
 	n.StartAPIServer()
+	n.JoinCluster(proxyFlags...)
+}
+
+// JoinCluster is UpInCluster for an API server that is up already.
+func (n *Node) JoinCluster(proxyFlags ...string) {
+	n.t.Helper()
 	n.StartRuntime()
 	n.StartProxy(append([]string{"--kubeconfig", KubeletKubeconfig, "--node-name", Name}, proxyFlags...)...)
 	n.StartKubelet("--kubeconfig", KubeletKubeconfig)

@@ -42,22 +42,13 @@ func (n *Node) chooseRuntime() containerRuntime {
 	return runtime
 }
 
-// CNIConfig is the pod network's file. One written before StartRuntime is left as it is.
-const CNIConfig = "/etc/cni/test.d/10-test.conflist"
-
-const cniConfig = `{"cniVersion": "1.0.0", "name": "test", "plugins": [
-	{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.88.0.0/16"}}
-]}`
-
 // RuntimeSocket is the runtime's own socket.
 func (n *Node) RuntimeSocket() string { return n.runtime.socket() }
 
 // RuntimeCommand sets the runtime up and returns its command, for a unit to run.
 func (n *Node) RuntimeCommand() []string {
 	n.t.Helper()
-	if !n.Exists(CNIConfig) {
-		n.WriteFile(CNIConfig, cniConfig)
-	}
+	n.InstallNetwork()
 	if n.lacksControllers() {
 		n.useLenientRunc()
 	}

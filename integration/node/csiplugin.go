@@ -1,0 +1,140 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+)
+
+// csiPlugin is the daemon behind a CSIDriver. A persistent volume is a folder,
+// which is bound to its staging path and from there to each pod. An inline one is a tmpfs.
+type csiPlugin struct {
+	csi.UnimplementedNodeServer
+	registration.UnimplementedRegistrationServer
+	driver CSIDriver
+}
+
+// runCSIPlugin serves the driver that its argument names. As with a real
+// driver and its registrar, each of its two sockets has only its own service.
+func runCSIPlugin() error {
+	p := &csiPlugin{driver: CSIDriver(os.Args[1])}
+	volumes, registrar := grpc.NewServer(), grpc.NewServer()
+	csi.RegisterNodeServer(volumes, p)
+	registration.RegisterRegistrationServer(registrar, p)
+	ended := make(chan error)
+	serve := func(server *grpc.Server, socket string) error {
+		if err := errors.Join(os.MkdirAll(path.Dir(socket), 0o750), os.RemoveAll(socket)); err != nil {
+			return err
+		}
+		listener, err := net.Listen("unix", socket)
+		if err == nil {
+			go func() { ended <- server.Serve(listener) }()
+		}
+		return err
+	}
+	if err := errors.Join(serve(volumes, p.driver.endpoint()), serve(registrar, p.driver.registrar())); err != nil {
+		return err
+	}
+	return <-ended
+}
+
+func (p *csiPlugin) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
+	return &registration.PluginInfo{
+		Type: registration.CSIPlugin, Name: string(p.driver), Endpoint: p.driver.endpoint(), SupportedVersions: []string{"1.0.0"},
+	}, nil
+}
+
+func (*csiPlugin) NotifyRegistrationStatus(_ context.Context, s *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+	fmt.Println("registered", s.GetPluginRegistered(), s.GetError())
+	return &registration.RegistrationStatusResponse{}, nil
+}
+
+func (*csiPlugin) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	return &csi.NodeGetInfoResponse{NodeId: Name}, nil
+}
+
+func (*csiPlugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	staging := &csi.NodeServiceCapability_RPC{Type: csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME}
+	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{{Type: &csi.NodeServiceCapability_Rpc{Rpc: staging}}}}, nil
+}
+
+func (p *csiPlugin) NodeStageVolume(_ context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	fmt.Println("stage", r.GetVolumeId())
+	data := p.driver.Data(r.GetVolumeId())
+	if err := os.MkdirAll(data, 0o755); err != nil {
+		return nil, err
+	}
+	return &csi.NodeStageVolumeResponse{}, mountOnce(data, r.GetStagingTargetPath(), "", unix.MS_BIND)
+}
+
+func (*csiPlugin) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	fmt.Println("unstage", r.GetVolumeId())
+	return &csi.NodeUnstageVolumeResponse{}, unmountOnce(r.GetStagingTargetPath())
+}
+
+func (*csiPlugin) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	fmt.Println("publish", r.GetVolumeId())
+	if r.GetStagingTargetPath() == "" {
+		return &csi.NodePublishVolumeResponse{}, mountOnce("tmpfs", r.GetTargetPath(), "tmpfs", 0)
+	}
+	if staged, err := mountinfo.Mounted(r.GetStagingTargetPath()); !staged {
+		return nil, status.Errorf(codes.FailedPrecondition, "the volume is not staged: %v", err)
+	}
+	return &csi.NodePublishVolumeResponse{}, mountOnce(r.GetStagingTargetPath(), r.GetTargetPath(), "", unix.MS_BIND)
+}
+
+func (p *csiPlugin) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	fmt.Println("unpublish", r.GetVolumeId())
+	for p.fault() == CSIHangs {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	if p.fault() == CSIFails {
+		return nil, status.Error(codes.Internal, CSIFailure)
+	}
+	if err := unmountOnce(r.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	if err := os.Remove(r.GetTargetPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, nil
+}
+
+func (p *csiPlugin) fault() CSIFault {
+	text, _ := os.ReadFile(p.driver.faultFile()) // no file is no fault
+	return CSIFault(text)
+}
+
+func mountOnce(source, target, kind string, flags uintptr) error {
+	if err := os.MkdirAll(target, 0o750); err != nil {
+		return err
+	}
+	if mounted, err := mountinfo.Mounted(target); mounted || err != nil {
+		return err
+	}
+	return unix.Mount(source, target, kind, flags, "")
+}
+
+func unmountOnce(target string) error {
+	if err := unix.Unmount(target, 0); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+	return nil
+}
