@@ -11,7 +11,7 @@ import (
 
 func TestChurnLeavesNothingBehind(t *testing.T) {
 	const pods, atOnce = 200, 25
-	c, kills := beginChurn(t), 0
+	c, kills, rebooted := beginChurn(t), 0, false
 	outage := func(meanwhile func()) {
 		victim := []string{node.Kubelet, node.Proxy}[c.random.IntN(2)]
 		c.n.Kill(victim)
@@ -25,6 +25,12 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 		c.fill(atOnce, pods)
 		c.pause(6 * time.Second)
 		outage(func() {})
+		if !rebooted && len(c.kinds) >= pods/2 {
+			all := c.awaitRipe(len(c.live))
+			t.Logf("a reboot wipes the runtime under %d pods with %d addresses", len(all), len(c.n.Addresses()))
+			c.rebootWiped(all[:len(all)/2])
+			rebooted = true
+		}
 		// Pods in the kubelet's backoff stay for the next round.
 		ripe := c.awaitRipe((2*len(c.live) + 2) / 3)
 		outage(func() { c.end(ripe) })

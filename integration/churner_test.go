@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 )
@@ -34,7 +35,22 @@ func hasEnded(n *node.Node, name string) bool {
 
 func hasRun(n *node.Node, name string) bool { return n.Runs(name) > 0 }
 
+// churnClaims are the persistent volumes that the pods share. Each pod leaves a file in its own.
+var churnClaims = []string{"claim0", "claim1", "claim2"}
+
+func claimOf(pod string) string { return churnClaims[int(pod[len(pod)-1])%len(churnClaims)] }
+
+func startWithCSI(policy corev1.RestartPolicy, script string) func(*node.Node, string) {
+	return func(n *node.Node, name string) {
+		pod := podWithData(name, policy, node.Claimed(claimOf(name)), script)
+		mount(pod, "/inline", csiDriver.Inline())
+		n.Create(pod)
+	}
+}
+
 var churnKinds = []churnKind{
+	{startWithCSI(never, "true"), hasEnded, (*node.Node).Delete, true},
+	{startWithCSI(always, node.Forever), hasRun, (*node.Node).ForceDelete, false},
 	{func(n *node.Node, name string) { n.Create(podWithVolumes(name, never, "true")) }, hasEnded, (*node.Node).Delete, true},
 	{func(n *node.Node, name string) { n.Create(podWithScratch(name, never, "exit 3")) }, hasEnded, (*node.Node).ForceDelete, true},
 	{func(n *node.Node, name string) { n.Create(podWithScratch(name, onFailure, "exit 1")) }, hasRun, (*node.Node).Delete, false},
@@ -50,6 +66,7 @@ type churner struct {
 	n      *node.Node
 	random *rand.Rand
 	before node.Holdings
+	flags  []string
 	kinds  map[string]churnKind
 	live   map[string]bool
 	// unrun counts the pods that failed because a kill cut their one start short.
@@ -64,8 +81,13 @@ func beginChurn(t *testing.T, proxyFlags ...string) *churner {
 	t.Logf("-seed %d", *seed)
 	n := node.Start(t, protected)
 	c := &churner{t: t, n: n, random: rand.New(rand.NewPCG(*seed, 0)), kinds: map[string]churnKind{}, live: map[string]bool{}}
-	n.UpInCluster(append(proxyFlags, "--reclaim-grace", "1s", "--retention", "5s")...)
+	c.flags = withPlugins(append(proxyFlags, "--reclaim-grace", "1s", "--retention", "5s")...)
+	n.UpInCluster(c.flags...)
+	n.StartCSI(csiDriver)
 	createSettings(n)
+	for _, name := range churnClaims {
+		n.ClaimCSI(csiDriver, name)
+	}
 	// The first pod has the kubelet and the runtime make what they keep for good.
 	n.Create(node.NewPod("first", never, "true"))
 	n.AwaitPhase(succeeded, "first")
@@ -116,6 +138,15 @@ func (c *churner) end(names []string) {
 	}
 }
 
+// rebootWiped cuts the power under all the live pods, and ends some of them while the node is down.
+func (c *churner) rebootWiped(ended []string) {
+	c.n.RebootWiped()
+	c.n.StartAPIServer()
+	c.end(ended)
+	c.n.StartCSI(csiDriver)
+	c.n.JoinCluster(c.flags...)
+}
+
 func (c *churner) awaitEmptyLedger() {
 	c.t.Helper()
 	if !node.Within(3*time.Minute, func() bool { return len(c.n.LedgerPods()) == 0 }) {
@@ -127,6 +158,9 @@ func (c *churner) expectNothingLeft() {
 	c.t.Helper()
 	c.t.Logf("%d pods, of which %d were cut short in their one start", len(c.kinds), c.unrun)
 	for name, kind := range c.kinds {
+		if file := csiDriver.Data(claimOf(name)) + "/" + name; len(c.n.Notes(name)) > 0 && !c.n.Exists(file) {
+			c.t.Errorf("%s is lost", file)
+		}
 		switch runs := c.n.Runs(name); {
 		case !kind.once || runs <= 1:
 		case runs <= 1+c.forgotten.startsOf(name):
@@ -137,6 +171,7 @@ func (c *churner) expectNothingLeft() {
 	}
 	c.awaitEmptyLedger()
 	c.before.Mounts = slices.Sorted(slices.Values(slices.Concat(c.before.Mounts, c.forgotten.namespaces)))
-	node.Within(node.Patience, func() bool { return cmp.Equal(c.n.Holdings(), c.before) })
+	node.Within(node.Patience, func() bool { return cmp.Equal(c.n.Holdings(), c.before) && c.n.PodDirectories() == nil })
+	expect(c.t, "the pods' directories", c.n.PodDirectories(), nil)
 	expect(c.t, "what is held on the node", c.n.Holdings(), c.before)
 }

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"encoding/json"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -95,4 +96,49 @@ func expectNoRefusal(t *testing.T, n *node.Node) {
 		expectIn(t, "the proxy's log", n.Log(node.Proxy), `"msg":"serving"`)
 		expect(t, "refusals", proxyLog(n, func(l logLine) bool { return l.Msg == "refused" || l.Msg == "let through" }), nil)
 	}
+}
+
+// stuckOf returns what `pods -o json` lists as stuck for a pod.
+func stuckOf(n *node.Node, name string) []string {
+	var list struct {
+		Pods []struct {
+			Name  string
+			Stuck []string
+		}
+	}
+	n.Must(json.Unmarshal([]byte(n.Run(n.LedgerCommand("pods", "-o", "json")...)), &list))
+	for _, pod := range list.Pods {
+		if pod.Name == name {
+			return pod.Stuck
+		}
+	}
+	return nil
+}
+
+// awaitStuck waits until something of a pod is stuck, for a reason that has part in it.
+func awaitStuck(n *node.Node, pod, part string) {
+	n.Await(pod+" to be stuck with "+part, func() bool { return strings.Contains(strings.Join(stuckOf(n, pod), "\n"), part) })
+}
+
+// reclaimWarnings returns doctor's warnings about reclaiming, for a proxy that StartProxy has started.
+func reclaimWarnings(n *node.Node) string {
+	doctor := n.ProxyCommand()
+	doctor[1] = "doctor"
+	findings, _ := n.Try(doctor...) // it exits with 1 on any fault
+	return strings.Join(linesWith(findings, `warning +reclaiming`), "")
+}
+
+// gaveBack returns the lines of the proxy's log that say what it has taken from a pod.
+func gaveBack(n *node.Node, pod string) []logLine {
+	return proxyLog(n, func(l logLine) bool { return l.Msg == "gave back" && path.Base(l.Pod) == pod })
+}
+
+const proxyMetrics = "127.0.0.1:9464"
+
+func givenBack(n *node.Node, step string) float64 {
+	return n.Metric(proxyMetrics, `cri_ledger_given_back_total{step="`+step+`"}`)
+}
+
+func reclaimedPods(n *node.Node, result string) float64 {
+	return n.Metric(proxyMetrics, `cri_ledger_reclaimed_pods_total{result="`+result+`"}`)
 }

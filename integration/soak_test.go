@@ -17,15 +17,13 @@ import (
 
 var kills = flag.Int("kills", 200, "how many times the soak kills a daemon")
 
-const soakMetrics = "127.0.0.1:9464"
-
 // levels are the figures that must not grow, with how much noise each is allowed.
 var levels = map[string]float64{
 	"process_resident_memory_bytes": 4e6, "go_goroutines": 10, "process_open_fds": 5, "cri_ledger_store_size_bytes": 512 << 10,
 }
 
 func TestSoak(t *testing.T) {
-	c := beginChurn(t, "--metrics-address", soakMetrics)
+	c := beginChurn(t, "--metrics-address", proxyMetrics)
 	n, random := c.n, c.random
 	codes, samples := map[string]int32{}, map[string][]float64{}
 
@@ -39,7 +37,7 @@ func TestSoak(t *testing.T) {
 		if kill >= *kills*2/3 {
 			victims = victims[:2]
 			for name := range levels {
-				samples[name] = append(samples[name], n.Metric(soakMetrics, name))
+				samples[name] = append(samples[name], n.Metric(proxyMetrics, name))
 			}
 		}
 		victim := victims[random.IntN(len(victims))]

@@ -63,3 +63,29 @@ func awaitScratch(n *node.Node, pods ...string) {
 		})
 	}
 }
+
+// csiDriver is the one that works.
+const csiDriver node.CSIDriver = "working.csi.test"
+
+// podWithData has a volume at /data, to which it adds a file of its own name.
+func podWithData(name string, policy corev1.RestartPolicy, volume corev1.VolumeSource, script string) *corev1.Pod {
+	pod := node.NewPod(name, policy, "echo precious >/data/"+name+"; "+node.Note(name, "written")+"; "+script)
+	mount(pod, "/data", volume)
+	return pod
+}
+
+// csiVolume is named after the persistent volume, or if it is inline after the pod's own.
+func csiVolume(uid, volume string) string {
+	return podDir(uid) + "/volumes/kubernetes.io~csi/" + volume
+}
+
+// runPods creates pods, waits until they run, and returns their UIDs by name.
+func runPods(n *node.Node, pods ...*corev1.Pod) map[string]string {
+	n.Create(pods...)
+	uids := map[string]string{}
+	for _, pod := range pods {
+		n.AwaitPhase(running, pod.Name)
+		uids[pod.Name] = uidOf(n, pod.Name)
+	}
+	return uids
+}
