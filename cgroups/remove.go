@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
 	"golang.org/x/sys/unix"
 )
 
@@ -115,7 +116,12 @@ func stopSlice(ctx context.Context, conn *dbus.Conn, unit string) error {
 		return errors.New("systemd counts a process in it")
 	}
 	done := make(chan string, 1)
-	if _, err := conn.StopUnitContext(ctx, unit, "fail", done); err != nil {
+	_, err = conn.StopUnitContext(ctx, unit, "fail", done)
+	// Asking about a slice loads it, but systemd may unload an unused one at once.
+	if reply, ok := errors.AsType[godbus.Error](err); ok && reply.Name == "org.freedesktop.systemd1.NoSuchUnit" {
+		return nil
+	}
+	if err != nil {
 		return fmt.Errorf("stop it: %w", err)
 	}
 	select {

@@ -55,8 +55,10 @@ type Pod struct {
 	Refusals int32 `protobuf:"varint,13,opt,name=refusals,proto3" json:"refusals,omitempty"`
 	// When the ledger first saw this life of the pod.
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	// Volumes of kinds that only the kubelet tears down, and that were left.
-	Left          []string `protobuf:"bytes,15,rep,name=left,proto3" json:"left,omitempty"`
+	// What only the kubelet can remove, such as a staged volume or a raw block device.
+	Left []string `protobuf:"bytes,15,rep,name=left,proto3" json:"left,omitempty"`
+	// What of held and left will not go until someone acts, and why.
+	Stuck         []string `protobuf:"bytes,16,rep,name=stuck,proto3" json:"stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +194,13 @@ func (x *Pod) GetCreatedAt() *timestamppb.Timestamp {
 func (x *Pod) GetLeft() []string {
 	if x != nil {
 		return x.Left
+	}
+	return nil
+}
+
+func (x *Pod) GetStuck() []string {
+	if x != nil {
+		return x.Stuck
 	}
 	return nil
 }
@@ -1125,7 +1134,7 @@ var File_admin_proto protoreflect.FileDescriptor
 
 const file_admin_proto_rawDesc = "" +
 	"\n" +
-	"\vadmin.proto\x12\fcriledger.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x03\n" +
+	"\vadmin.proto\x12\fcriledger.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x03\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1145,7 +1154,8 @@ const file_admin_proto_rawDesc = "" +
 	"\brefusals\x18\r \x01(\x05R\brefusals\x129\n" +
 	"\n" +
 	"created_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12\x12\n" +
-	"\x04left\x18\x0f \x03(\tR\x04left\"\xd0\x01\n" +
+	"\x04left\x18\x0f \x03(\tR\x04left\x12\x14\n" +
+	"\x05stuck\x18\x10 \x03(\tR\x05stuck\"\xd0\x01\n" +
 	"\x06Record\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +

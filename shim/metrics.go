@@ -27,8 +27,8 @@ type metrics struct {
 	listener net.Listener // nil while metrics are not served
 	fault    fault
 
-	calls, decisions, failures *prometheus.CounterVec
-	durations                  *prometheus.HistogramVec
+	calls, decisions, failures, givenBack, reclaimed *prometheus.CounterVec
+	durations                                        *prometheus.HistogramVec
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -58,6 +58,8 @@ func newMetrics(s *Server) *metrics {
 		calls:     counter("calls_total", "Calls served, by gRPC status code.", "method", "code"),
 		decisions: counter("decisions_total", "Decisions taken, or in observe mode those that would have been.", "decision"),
 		failures:  counter("reclaim_failures_total", "Tries at a step of reclaiming that failed.", "step"),
+		givenBack: counter("given_back_total", "Things that were there until the proxy released them.", "step"),
+		reclaimed: counter("reclaimed_pods_total", "Pods that came to hold nothing, by whether the proxy had anything to give back.", "result"),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Namespace: "cri_ledger", Name: "call_duration_seconds", Help: "Time to serve a call, the runtime's included.",
 			Buckets: prometheus.ExponentialBuckets(0.0005, 4, 10),
@@ -66,9 +68,12 @@ func newMetrics(s *Server) *metrics {
 	for _, kind := range state.Decisions() {
 		m.decision(kind)
 	}
-	for _, action := range state.Actions() {
+	for _, action := range append(state.Actions(), state.ReleaseAddresses) {
 		m.failures.WithLabelValues(string(action))
+		m.givenBack.WithLabelValues(string(action))
 	}
+	m.reclaimedPods(true)
+	m.reclaimedPods(false)
 	return m
 }
 
@@ -88,6 +93,13 @@ func (m *metrics) listen() {
 
 func (m *metrics) decision(kind state.EventKind) prometheus.Counter {
 	return m.decisions.WithLabelValues(strings.ReplaceAll(string(kind), " ", "_"))
+}
+
+func (m *metrics) reclaimedPods(gaveBack bool) prometheus.Counter {
+	if gaveBack {
+		return m.reclaimed.WithLabelValues("given_back")
+	}
+	return m.reclaimed.WithLabelValues("already_gone")
 }
 
 // callRecorder returns what counts a method's calls. Its series appear with the first call.
@@ -135,7 +147,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			kinds[r.Kind] += flag[p.HasTombstone(r.ID)]
 		}
 		task, pending := p.Task()
-		overdue += flag[pending && time.Since(task.Since) >= s.cfg.ReclaimGrace]
+		overdue += flag[pending && !pod.Reclaimed && time.Since(task.Since) >= s.cfg.ReclaimGrace]
 	}
 	for phase, n := range phases {
 		gauge(podsByPhase, n, string(phase))
@@ -163,7 +175,7 @@ func (m *metrics) serve(ctx context.Context) {
 		m.listen()
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m, m.calls, m.decisions, m.failures, m.durations,
+	registry.MustRegister(m, m.calls, m.decisions, m.failures, m.givenBack, m.reclaimed, m.durations,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	check := func(fault func() error) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {

@@ -71,6 +71,31 @@ func TestAStepThatFailsIsRetriedAndHoldsUpNoOtherPod(t *testing.T) {
 	expect(t, "warnings", 1, r.logs.FilterMessage("cannot reclaim yet").Len())
 }
 
+func TestASandboxThatWillNotStopKeepsNoVolume(t *testing.T) {
+	for name, stop := range map[string]func(context.Context) error{
+		"fails": func(context.Context) error { return errBusy },
+		"hangs": func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, noGrace)
+			var stops atomic.Int32
+			r.runtime.SetHook(func(ctx context.Context, method, _ string) error {
+				if strings.HasSuffix(method, "PodSandbox") && method != "RunPodSandbox" && method != "ListPodSandbox" {
+					stops.Add(1)
+					return stop(ctx)
+				}
+				return nil
+			})
+			secret := r.finishedJob("job")
+			await(t, "the secret to go", func() bool { _, err := os.Stat(secret); return err != nil })
+			r.awaitHeld("job", "sandboxes: sandbox")
+			if pod := r.pod("job"); pod.GetReclaimed() || len(pod.GetStuck()) != 1 || name == "hangs" && stops.Load() != 1 {
+				t.Errorf("after %d stops: %v", stops.Load(), pod)
+			}
+		})
+	}
+}
+
 func TestNothingIsReclaimedUnlessTheRuntimeConfirms(t *testing.T) {
 	r := newRig(t, noGrace)
 	sandbox, container, remove := r.deletable("pod")

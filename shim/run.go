@@ -47,7 +47,7 @@ func (s *Server) Run(ctx context.Context) error {
 		adminpb.RegisterAdminServer(server, admin.New(s.ledger, daemon{s}))
 		s.catchUp(traces)
 		s.resume()
-		if loops = []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.reclaimer.Run, s.podsAPI.Run}; s.api != nil {
+		if loops = []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.addressLoop, s.reclaimer.Run, s.podsAPI.Run}; s.api != nil {
 			loops = append(loops, s.api.Run)
 		}
 	}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/cni"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/internal/reclaim"
@@ -43,6 +44,10 @@ type Config struct {
 	Listener net.Listener
 	// CgroupRoot is where the hierarchies are mounted: /sys/fs/cgroup if empty.
 	CgroupRoot string
+	// CNICacheDir is libcni's folder. If it is empty no address is released.
+	CNICacheDir string
+	// CNIBinDirs has the network plugins. If it is empty the runtime is asked.
+	CNIBinDirs []string
 
 	// ForwardOnly does without the ledger, and so without all protection.
 	ForwardOnly bool
@@ -72,6 +77,7 @@ type Server struct {
 	routes    map[string]*route
 	metrics   *metrics
 	reclaimer *reclaim.Reclaimer
+	addresses *reclaim.Addresses
 	journal   *inflight.Journal
 	life      inflight.Entry
 	serving   context.Context // ends when shutdown begins
@@ -175,17 +181,25 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 		p, _ := s.step(uid, in)
 		return p
 	}
+	policy := state.Policy{Observe: cfg.Observe, KeepVolumes: cfg.KeepTerminatedPodVolumes, Grace: cfg.ReclaimGrace, Retention: cfg.Retention}
+	root := reclaim.KubeletRoot{Path: cfg.KubeletRoot, Fault: s.rootFault.get}
+	s.addresses = &reclaim.Addresses{
+		Cache: cni.Cache(cfg.CNICacheDir), PluginDirs: cfg.CNIBinDirs, Policy: policy, Ledger: ledger, Runtime: s.runtime, Search: s.searchProcesses,
+	}
 	s.reclaimer = &reclaim.Reclaimer{
-		Policy: state.Policy{Observe: cfg.Observe, KeepVolumes: cfg.KeepTerminatedPodVolumes, Grace: cfg.ReclaimGrace, Retention: cfg.Retention},
+		Policy: policy,
 		Executors: map[state.Action]reclaim.Executor{
-			state.StopSandboxes:   reclaim.Sandboxes(s.tearDown),
-			state.RemoveRecords:   reclaim.Records(s.tearDown),
-			state.RemoveRemnants:  reclaim.Remnants(s.runtime, s.knownTraits, s.log),
-			state.TearDownVolumes: reclaim.Volumes(cfg.KubeletRoot, s.rootFault.get),
-			state.RemoveCgroup:    reclaim.Cgroup(s.cgroups, ledger.Pods, step),
+			state.ReleaseAddresses: s.addresses.Find,
+			state.StopSandboxes:    reclaim.Sandboxes(s.tearDown),
+			state.RemoveRecords:    reclaim.Records(s.tearDown),
+			state.RemoveRemnants:   reclaim.Remnants(s.runtime, s.knownTraits),
+			state.ClearDirectory:   root.Directory,
+			state.TearDownVolumes:  root.Volumes,
+			state.RemoveCgroup:     reclaim.Cgroup(s.cgroups, ledger.Pods, step),
 		},
 		Step: step, Confirm: s.confirm, Log: s.log, Queue: reclaim.NewQueue(),
-		Failed: func(action state.Action) { s.metrics.failures.WithLabelValues(string(action)).Inc() },
+		GaveBack: func(action state.Action) { s.metrics.givenBack.WithLabelValues(string(action)).Inc() },
+		Failed:   func(action state.Action) { s.metrics.failures.WithLabelValues(string(action)).Inc() },
 	}
 	return s
 }

@@ -150,12 +150,9 @@ func (w *world) startProxy() {
 	p.serving = p.alive
 	p.look = func() (observer, func()) { return p.observeNode, func() {} }
 	p.search, p.journal = p.searchNode, w.journal
-	nothing := reclaim.Executor{
-		Find:    func(context.Context, *state.Pod) ([]state.Holding, error) { return nil, nil },
-		Release: func(context.Context, *state.Pod, func() bool) error { return nil },
-	}
+	nothing := func(context.Context, *state.Pod) ([]reclaim.Item, error) { return nil, nil }
 	maps.Copy(p.reclaimer.Executors, map[state.Action]reclaim.Executor{
-		state.RemoveRemnants: nothing, state.RemoveCgroup: nothing, state.TearDownVolumes: {Find: p.findVolume, Release: p.releaseVolume},
+		state.RemoveRemnants: nothing, state.ClearDirectory: nothing, state.RemoveCgroup: nothing, state.TearDownVolumes: p.findVolume,
 	})
 	w.proxy = p
 	w.unlocked(p.resume)
@@ -274,25 +271,20 @@ func (p *simProxy) searchNode(_ context.Context, pod *state.Pod, id string) stat
 	return state.Processes{InPod: true}
 }
 
-func (p *simProxy) findVolume(_ context.Context, pod *state.Pod) ([]state.Holding, error) {
+func (p *simProxy) findVolume(_ context.Context, pod *state.Pod) ([]reclaim.Item, error) {
 	p.w.mu.Lock()
 	defer p.w.mu.Unlock()
 	if !p.w.pod(pod.UID()).volume {
 		return nil, nil
 	}
-	return []state.Holding{{Name: "scratch"}}, nil
-}
-
-func (p *simProxy) releaseVolume(_ context.Context, pod *state.Pod, due func() bool) error {
-	if !due() {
+	return []reclaim.Item{{Holding: state.Holding{Name: "scratch"}, Release: func(context.Context) error {
+		p.w.mu.Lock()
+		defer p.w.mu.Unlock()
+		if p.alive.Err() == nil {
+			p.w.volumeReleased(p.w.pod(pod.UID()))
+		}
 		return nil
-	}
-	p.w.mu.Lock()
-	defer p.w.mu.Unlock()
-	if p.alive.Err() == nil {
-		p.w.volumeReleased(p.w.pod(pod.UID()))
-	}
-	return nil
+	}}}, nil
 }
 
 func wireOf(message any) []byte {

@@ -32,6 +32,21 @@ func (s *Server) upkeepLoop(ctx context.Context) {
 	}
 }
 
+// addressLoop gives a turn to each pod that may have leaked an address, unless one is coming after a failure.
+func (s *Server) addressLoop(ctx context.Context) {
+	for s.cfg.CNICacheDir != "" && sleep(ctx, upkeepPeriod) {
+		pods, err := s.addresses.Sweep()
+		if err != nil {
+			s.log.Debug("cannot sweep CNI's cache", zap.Error(err)) // the reclaimer reports it, for each pod that it holds up
+		}
+		for _, p := range pods {
+			if len(p.Leaks()) == 0 {
+				s.reclaimer.Queue.Add(p.UID())
+			}
+		}
+	}
+}
+
 // tick lets time pass for the pods, and keeps the ledger within its limits.
 func (s *Server) tick(ctx context.Context) {
 	pods, now := s.ledger.Pods(), time.Now()

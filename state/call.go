@@ -197,6 +197,7 @@ func (in CallEnded) apply(s *step) {
 			continue
 		}
 		r.revision++
+		r.tornDown = r.tornDown || r.Kind == Sandbox && c.Verb == Stop && in.Outcome == Done
 		if c.Verb == StartContainer {
 			s.startEnded(r, in.Outcome)
 		} else if r.cause == stopAsked && in.Outcome != Rejected {

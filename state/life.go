@@ -47,7 +47,7 @@ func (s *step) observeRecords() {
 		switch kubelet := s.node.Kubelet; {
 		case r.isMissing() && s.rebootedSince(r):
 			s.ended(r)
-		case r.MayRun() && r.boot == "":
+		case r.boot == "" && (r.MayRun() || r.Kind == Sandbox && !r.Lost()):
 			r.boot = s.node.Boot
 		// A kubelet's endpoint never changes. One that calls now had only not yet begun to.
 		case r.cause == unobserved && kubelet.State == KubeletConnected && kubelet.Process == r.bypassedBy:

@@ -26,6 +26,7 @@ const (
 	StopSandboxes   Action = "sandboxes"
 	RemoveRecords   Action = "containers"
 	RemoveRemnants  Action = "remnants"
+	ClearDirectory  Action = "directory"
 	TearDownVolumes Action = "volumes"
 	RemoveCgroup    Action = "cgroup"
 )
@@ -34,10 +35,19 @@ const (
 type Holding struct {
 	// Name is for the operator, as in "csi volume data".
 	Name string
-	// Mounted and Foreign are a volume's. Only the kubelet's plugins can tear down a foreign one.
+	// Mounted and Foreign are a volume's. Only the kubelet can tear down a foreign one.
 	Mounted, Foreign bool
+	// Kept says why it must stay, whatever else is given back.
+	Kept string
 	// SharedWith names an active pod that is in the same cgroup.
 	SharedWith string
+}
+
+func (h Holding) releasable() bool { return !h.Foreign && h.Kept == "" }
+
+// whyStuck is empty if the proxy can give it back, or nobody needs to hurry.
+func (h Holding) whyStuck() string {
+	return cmp.Or(h.Kept, when(h.Foreign && h.Mounted, "only the kubelet can unmount it"))
 }
 
 // Holdings is what was found for each action to give back. An action that has
@@ -64,8 +74,12 @@ func never(*pod, Policy, Holdings) string { return "" }
 var rules = []rule{
 	{StopSandboxes, always, never},
 	// A finished pod that still exists keeps its records, for its logs.
-	{RemoveRecords, func(p *pod) bool { return p.gone() || p.APIPhase == PodFailed && p.APIReason == "Evicted" }, never},
+	{RemoveRecords, func(p *pod) bool { return p.gone() || p.APIPhase == PodFailed && p.APIReason == "Evicted" }, func(p *pod, _ Policy, _ Holdings) string {
+		// A removal stops the sandbox too, and two stops at once may both fail.
+		return when(slices.ContainsFunc(p.calls, func(c call) bool { return c.Task != nil && c.Verb == Stop }), "a sandbox is being stopped")
+	}},
 	{RemoveRemnants, always, never},
+	{ClearDirectory, (*pod).deleted, never},
 	{TearDownVolumes, (*pod).owned, func(p *pod, policy Policy, h Holdings) string {
 		remnants, known := h[RemoveRemnants]
 		return cmp.Or(p.whyKubeletKeeps(),
@@ -89,12 +103,17 @@ func (p *pod) whyKubeletKeeps() string {
 	return when(p.static() && !p.gone(), "a static pod's is the kubelet's until the pod is gone")
 }
 
-// Actions lists every action, in the order in which to look and to act.
+// Actions lists those that a plan may have, in the order in which to look and to act.
 func Actions() (actions []Action) {
 	for _, r := range rules {
 		actions = append(actions, r.action)
 	}
 	return actions
+}
+
+// Owes reports whether the pod, once inactive, has to give back what this action takes.
+func (p *Pod) Owes(action Action) bool {
+	return slices.ContainsFunc(rules, func(r rule) bool { return r.action == action && r.owed(&p.pod) })
 }
 
 // Plan returns what may be reclaimed now, and why the rest may not.
@@ -117,8 +136,8 @@ func (p *Pod) Plan(policy Policy, holdings Holdings) (actions []Action, holds []
 		due := !slices.Contains(pod.Progress.Done, r.action)
 		for _, h := range found {
 			switch {
-			case h.Foreign && h.Mounted:
-				holds = append(holds, Hold{h.Name, "only the kubelet can unmount it"})
+			case h.whyStuck() != "":
+				holds = append(holds, Hold{h.Name, h.whyStuck()})
 			case !h.Foreign && why != "":
 				holds = append(holds, Hold{h.Name, why})
 			case !h.Foreign:
@@ -131,23 +150,36 @@ func (p *Pod) Plan(policy Policy, holdings Holdings) (actions []Action, holds []
 		if due && why == "" {
 			actions = append(actions, r.action)
 			if policy.Observe {
-				holdings[r.action] = slices.DeleteFunc(slices.Clone(found), func(h Holding) bool { return !h.Foreign })
+				holdings[r.action] = slices.DeleteFunc(slices.Clone(found), Holding.releasable)
 			}
 		}
 	}
 	return actions, holds
 }
 
+const bypassingKubelet = "a kubelet may be running that does not call the proxy"
+
 func (p *pod) whyUntouchable() string {
 	switch r := p.newest((*Record).isMissing); {
 	case r != nil:
 		return ending(r)
 	case p.running():
+		if sidecar := p.lastSidecar(); sidecar != nil {
+			return "sidecar " + sidecar.Name + " still runs, and only the kubelet stops it"
+		}
 		return "a container runs"
 	case p.active():
 		return "there is no proof that the pod is over"
 	case p.bypassing():
-		return "a kubelet may be running that does not call the proxy"
+		return bypassingKubelet
 	}
 	return ""
+}
+
+// lastSidecar returns a sidecar that runs on in a finished pod, if nothing else runs.
+func (p *pod) lastSidecar() *Record {
+	if _, finished := p.specVerdict(); !finished || p.has(func(r *Record) bool { return r.MayRun() && !slices.Contains(p.Spec.Sidecars, r.Name) }) {
+		return nil
+	}
+	return p.newest((*Record).MayRun)
 }

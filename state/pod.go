@@ -62,6 +62,7 @@ type pod struct {
 	node     Observation // of the last step
 	calls    []call      // in flight
 	revision int         // of the reclaiming task
+	leaked   []Hold      // addresses of lost sandboxes, by the last try
 }
 
 // New returns a pod of which nothing is known but its UID.
@@ -103,12 +104,14 @@ type Summary struct {
 	// Owned means that the pod is a kubelet's. Running means that the runtime has a running container of it.
 	Owned, Running, Active, Gone, Reclaimed bool
 	Sealed, Forgotten                       bool
-	// Held says what the pod has not given back, and why. Left names volumes
-	// that only the kubelet's plugins can tear down.
-	Held, Left    []string
-	Refusals      int
-	Born          time.Time
-	RestartPolicy RestartPolicy
+	// GaveBack means that the proxy itself has released something since the pod became inactive.
+	GaveBack bool
+	// Held says what the pod has not given back, and why. Left names what only the
+	// kubelet can remove. Stuck has those of both that need someone to act.
+	Held, Left, Stuck []string
+	Refusals          int
+	Born              time.Time
+	RestartPolicy     RestartPolicy
 }
 
 // Summary works out how the pod stands.
@@ -119,7 +122,7 @@ func (p *Pod) Summary() Summary {
 		Verdict:  pod.verdict(),
 		Owned:    pod.owned(), Running: pod.has((*Record).runs), Active: pod.active(), Gone: pod.gone(), Reclaimed: pod.reclaimed(),
 		Sealed: pod.Sealed, Forgotten: pod.Forgotten, Held: pod.held(), Left: slices.Clone(pod.Progress.Left),
-		Refusals: pod.Refusals, Born: pod.Born,
+		Stuck: pod.stuck(), GaveBack: pod.Progress.GaveBack != nil, Refusals: pod.Refusals, Born: pod.Born,
 	}
 	if pod.Spec != nil {
 		s.RestartPolicy = pod.Spec.Policy

@@ -70,11 +70,12 @@ type Record struct {
 	arrivesBy time.Time
 
 	lostAt     int64
-	boot       string // in which the container last ran, until it is known to have ended
+	boot       string // in which it last ran; a container's only until it is known to have ended
 	bypassedBy Caller // the kubelet behind the cause unobserved
 
 	// These follow from the rest, or live only as long as the process.
 	evidence, stale bool
+	tornDown        bool   // a stop of this sandbox has succeeded
 	unread          bool   // Status was made from a request and its reply
 	revision        uint32 // grows with each change, to tell an answer that it overtook
 }
@@ -147,6 +148,10 @@ func (r *Record) Past() bool { return r.past }
 // Stale reports whether the record's status is needed even if a list shows it
 // in the state that the ledger has.
 func (r *Record) Stale() bool { return r.stale }
+
+// TornDown reports whether a stop of the sandbox is known to have succeeded. One that
+// is merely not ready may keep its network.
+func (r *Record) TornDown() bool { return r.tornDown }
 
 // MayRun reports whether the record is a container that started, with no proof that it has ended.
 func (r *Record) MayRun() bool { return r.started() && r.State != Exited && r.presence != lost }

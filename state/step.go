@@ -17,8 +17,8 @@ import (
 
 // An Input is one fact about a pod: [CallBegan], [CallEnded], [Adopted],
 // [StatusRead], [NotFound], [StatusServed], [Deleted], [Orphaned], [CgroupFound],
-// [ReclaimTried], [TombstonesEvicted], [Unwatched], [NeverStarted],
-// [Forget], [Seal] or [Tick].
+// [ReclaimTried], [AddressesTried], [GaveBack], [TombstonesEvicted], [Unwatched],
+// [NeverStarted], [Forget], [Seal] or [Tick].
 type Input interface{ apply(*step) }
 
 // Effects is what must follow a step.

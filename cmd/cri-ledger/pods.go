@@ -180,7 +180,13 @@ func podRow(p *adminpb.Pod, wide bool) []string {
 	if wide {
 		row = append(row, cell(p.GetOrigin()), cell(p.GetSource()), cell(p.GetReason()))
 	}
-	return append(row, cell(p.GetHeld()...))
+	held := p.GetHeld()
+	if p.GetReclaimed() {
+		for _, what := range p.GetLeft() {
+			held = append(held, what+": left to the kubelet")
+		}
+	}
+	return append(row, cell(held...))
 }
 
 func podState(p *adminpb.Pod) string {

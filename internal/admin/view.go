@@ -15,7 +15,7 @@ func summary(p *state.Pod) *adminpb.Pod {
 	out := &adminpb.Pod{
 		Uid: s.UID, Namespace: s.Namespace, Name: s.Name, Origin: string(s.Origin),
 		Phase: string(s.Phase), Reason: s.Reason, Source: s.Source,
-		Active: s.Active, Gone: s.Gone, Reclaimed: s.Reclaimed, Held: valid(s.Held), Left: valid(s.Left),
+		Active: s.Active, Gone: s.Gone, Reclaimed: s.Reclaimed, Held: valid(s.Held), Left: valid(s.Left), Stuck: valid(s.Stuck),
 		Refusals: int32(min(s.Refusals, math.MaxInt32)), CreatedAt: timestamppb.New(s.Born),
 	}
 	for r := range p.Records() {

@@ -27,6 +27,7 @@ type Config struct {
 	Listen, RuntimeEndpoint           string
 	StateDir, KubeletRoot, Kubeconfig string
 	NodeName, MetricsAddress          string
+	CNIBinDir, CNICacheDir            string
 	Mode                              string
 	ReclaimGrace, Retention           time.Duration
 	KeepTerminatedPodVolumes          bool
@@ -58,6 +59,9 @@ func (c *Config) Flags() *pflag.FlagSet {
 	Var(f, &c.Retention, Duration, "retention", "24h", "keep the record of a gone pod for `DURATION`")
 	Var(f, &c.KeepTerminatedPodVolumes, boolean, "keep-terminated-pod-volumes", "false",
 		"do not tear down a terminal pod's volumes until it is gone").NoOptDefVal = "true"
+	Var(f, &c.CNIBinDir, optional(Path), "cni-bin-dir", "",
+		"release lost sandboxes' addresses with the plugins in `DIR`; if unset, containerd's own or /opt/cni/bin")
+	Var(f, &c.CNICacheDir, optional(Path), "cni-cache-dir", "/var/lib/cni", "find those addresses in libcni's `DIR`; if empty, release none")
 	Var(f, &c.MetricsAddress, optional(hostPort), "metrics-address", "", "serve /metrics, /healthz and /readyz on `HOST:PORT`")
 	Var(f, &c.LogLevel, logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
 	return f

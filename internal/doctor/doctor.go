@@ -75,6 +75,7 @@ func (n Node) Examine(ctx context.Context) []Finding {
 	e.checkKubeletRoot()
 	e.checkCgroups()
 	e.checkSources()
+	e.checkReclaiming(ctx)
 	e.checkStateDir()
 	return e.findings
 }

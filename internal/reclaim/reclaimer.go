@@ -1,13 +1,12 @@
-// Package reclaim gives back what inactive pods hold. It is a work queue, and
-// one executor for each action. Whether to act is for [state.Pod.Plan] to say.
+// Package reclaim gives back what inactive pods hold, and the addresses of lost
+// sandboxes. It is a work queue, and one executor for each action. Whether to act
+// is for package state to say.
 package reclaim
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,20 +18,25 @@ import (
 const (
 	// Workers bounds the pods that are reclaimed in parallel.
 	Workers = 8
-	// tryWait bounds one try. A pod that hangs for longer, on a dead mount
-	// perhaps, gives up its worker and is not tried again until it returns.
-	tryWait = 30 * time.Second
+	// lookWait bounds each look and each question to the runtime. A pod whose turn
+	// hangs for longer gives up its worker, and has no other turn until that returns.
+	lookWait = 30 * time.Second
+	// lookPeriod is how often a pod in its grace is looked at, in case the kubelet has finished.
+	lookPeriod = time.Second
 	// A pod that still holds something is tried again after a doubling delay.
 	firstRetry, lastRetry = 500 * time.Millisecond, 30 * time.Second
 )
 
-// Executor carries out one action.
-type Executor struct {
-	// Find returns what the pod holds for the action to give back. It changes nothing.
-	Find func(context.Context, *state.Pod) ([]state.Holding, error)
-	// Release gives it back, and may be repeated. Before each thing that it
-	// takes it calls due, which looks at the node again.
-	Release func(ctx context.Context, p *state.Pod, due func() bool) error
+// An Executor finds what a pod holds for one action to give back, in order. It changes nothing.
+type Executor func(context.Context, *state.Pod) ([]Item, error)
+
+// Item is one thing that a pod holds.
+type Item struct {
+	state.Holding
+	// Unseen means that nothing shows of it, and yet it may be there.
+	Unseen bool
+	// Release gives it back, and may be repeated. It is nil if the item goes with another, or must stay.
+	Release func(context.Context) error
 }
 
 // Reclaimer works through the pods that it is told of.
@@ -43,10 +47,12 @@ type Reclaimer struct {
 	Step func(uid string, in state.Input) *state.Pod
 	// Confirm brings all of a pod's records up to date with the runtime, or fails.
 	Confirm func(ctx context.Context, uid string) error
-	// Failed counts a failure.
-	Failed func(state.Action)
-	Log    *zap.Logger
-	Queue  workqueue.TypedRateLimitingInterface[string]
+	// GaveBack and Failed count.
+	GaveBack, Failed func(state.Action)
+	Log              *zap.Logger
+	Queue            workqueue.TypedRateLimitingInterface[string]
+
+	releases sync.Map // of releaseKey to chan error
 }
 
 // NewQueue returns a queue of UIDs for a Reclaimer.
@@ -54,12 +60,16 @@ func NewQueue() workqueue.TypedRateLimitingInterface[string] {
 	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry))
 }
 
-// Add gives the pod a turn once its grace is over, if it has a task.
+// Add gives the pod a turn soon, if it has a task.
 func (r *Reclaimer) Add(p *state.Pod) {
 	if task, pending := p.Task(); pending {
 		r.Queue.Forget(p.UID())
-		r.Queue.AddAfter(p.UID(), time.Until(task.Since.Add(r.Policy.Grace)))
+		r.Queue.AddAfter(p.UID(), min(lookPeriod, r.graceLeft(task)))
 	}
+}
+
+func (r *Reclaimer) graceLeft(task state.Task) time.Duration {
+	return time.Until(task.Since.Add(r.Policy.Grace))
 }
 
 // Run works until ctx ends.
@@ -68,13 +78,13 @@ func (r *Reclaimer) Run(ctx context.Context) {
 	for range Workers {
 		go func() {
 			for uid, over := r.Queue.Get(); !over; uid, over = r.Queue.Get() {
-				ctx, cancel := context.WithTimeout(ctx, tryWait)
+				worker, free := context.WithTimeout(ctx, lookWait)
 				go func() {
-					defer cancel()
+					defer free()
 					defer r.Queue.Done(uid)
 					r.turn(ctx, uid)
 				}()
-				<-ctx.Done()
+				<-worker.Done()
 			}
 		}()
 	}
@@ -83,77 +93,60 @@ func (r *Reclaimer) Run(ctx context.Context) {
 
 func (r *Reclaimer) turn(ctx context.Context, uid string) {
 	p := r.Step(uid, state.Tick{})
+	if p != nil {
+		p = r.tryAddresses(ctx, p)
+	}
 	if p == nil {
 		r.Queue.Forget(uid)
 		return
 	}
 	task, pending := p.Task()
-	if !pending || time.Since(task.Since) < r.Policy.Grace {
-		r.Queue.Forget(uid)
-		r.Add(p)
-		return
-	}
-	tried := r.try(ctx, p, task)
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return // shutting down
-	}
-	after := r.Step(uid, tried)
-	if after == nil || after.Summary().Reclaimed {
-		r.Queue.Forget(uid)
-		return
-	}
-	r.Queue.AddRateLimited(uid)
-	for action, failure := range tried.Failed {
-		r.Failed(action)
-		if !slices.Contains(p.Summary().Held, state.Hold{What: string(action), Why: failure}.String()) {
-			r.Log.Warn("cannot reclaim yet", zap.Stringer("pod", p), zap.String("uid", uid), zap.String("step", string(action)), zap.String("error", failure))
+	if left := r.graceLeft(task); pending && left > 0 && !r.isCleanedUp(ctx, p) {
+		if len(p.Leaks()) == 0 {
+			r.Add(p)
+			return
 		}
+		r.Queue.AddAfter(uid, left)
+	} else if pending {
+		tried := r.try(ctx, p, task)
+		if errors.Is(ctx.Err(), context.Canceled) {
+			return // shutting down
+		}
+		if p = r.Step(uid, tried); p == nil {
+			r.Queue.Forget(uid)
+			return
+		}
+	}
+	if _, pending := p.Task(); pending || len(p.Leaks()) > 0 {
+		r.Queue.AddRateLimited(uid)
+	} else {
+		r.Queue.Forget(uid)
 	}
 }
 
-// try takes each action that the plan has when its turn comes. Each may be
-// repeated, so nothing of a try need reach the disk before it ends.
-func (r *Reclaimer) try(ctx context.Context, p *state.Pod, task state.Task) state.ReclaimTried {
-	tried := state.ReclaimTried{Task: task, Policy: r.Policy, Holdings: state.Holdings{}, Failed: map[state.Action]string{}}
-	succeeded := func(action state.Action, err error) bool {
-		if err != nil {
-			tried.Failed[action] = strings.ReplaceAll(err.Error(), "\n", "; ")
-		}
-		return err == nil
-	}
-	find := func(action state.Action) {
-		delete(tried.Holdings, action)
-		if found, err := r.Executors[action].Find(ctx, p); succeeded(action, err) {
-			tried.Holdings[action] = found
-		}
-	}
-	due := func() bool {
-		if now := r.Step(p.UID(), state.Tick{}); now != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			p = now
-			return p.IsDue(task)
-		}
-		return false
-	}
-	planned := func(action state.Action) bool {
-		actions, _ := p.Plan(r.Policy, tried.Holdings)
-		return slices.Contains(actions, action)
-	}
-	var unconfirmed error
+// isCleanedUp reports whether the kubelet has left nothing, so that its grace need not run out.
+func (r *Reclaimer) isCleanedUp(ctx context.Context, p *state.Pod) bool {
 	for _, action := range state.Actions() {
-		if find(action); !planned(action) || r.Policy.Observe {
-			continue
-		}
-		if unconfirmed == nil {
-			unconfirmed = r.Confirm(ctx, p.UID())
-		}
-		if unconfirmed != nil {
-			succeeded(action, fmt.Errorf("the runtime must confirm that nothing runs: %w", unconfirmed))
-		} else if due() && planned(action) {
-			if succeeded(action, r.Executors[action].Release(ctx, p, due)) && due() {
-				tried.Done = append(tried.Done, action)
+		if p.Owes(action) {
+			if items, err := r.find(ctx, p, action); err != nil || len(holdings(items)) > 0 {
+				return false
 			}
-			find(action)
 		}
 	}
-	return tried
+	return p.IsIdle()
+}
+
+func (r *Reclaimer) find(ctx context.Context, p *state.Pod, action state.Action) ([]Item, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookWait)
+	defer cancel()
+	return r.Executors[action](ctx, p)
+}
+
+func holdings(items []Item) (found []state.Holding) {
+	for _, item := range items {
+		if !item.Unseen {
+			found = append(found, item.Holding)
+		}
+	}
+	return found
 }

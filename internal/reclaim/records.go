@@ -2,10 +2,6 @@ package reclaim
 
 import (
 	"context"
-	"errors"
-	"fmt"
-
-	"go.uber.org/zap"
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/containerd"
@@ -15,84 +11,51 @@ import (
 // TearDown stops or removes a record for the pod's task, as a client's call would.
 type TearDown func(context.Context, *state.Pod, state.Verb, state.Record) error
 
-func (do TearDown) each(ctx context.Context, p *state.Pod, verb state.Verb, chosen func(state.Record) bool) (err error) {
-	for r := range p.Records() {
-		if r.Lost() || !chosen(r) {
-			continue
-		}
-		if failure := do(ctx, p, verb, r); failure != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", r, failure))
-		}
-	}
-	return err
+func (do TearDown) item(p *state.Pod, verb state.Verb, r state.Record) Item {
+	return Item{Holding: state.Holding{Name: r.String()}, Release: func(ctx context.Context) error { return do(ctx, p, verb, r) }}
 }
 
-func holding(chosen func(state.Record) bool) func(context.Context, *state.Pod) ([]state.Holding, error) {
-	return func(_ context.Context, p *state.Pod) (found []state.Holding, _ error) {
+// Sandboxes is the executor of state.StopSandboxes. One whose pause process has died is not ready, and keeps its address.
+func Sandboxes(do TearDown) Executor {
+	return func(_ context.Context, p *state.Pod) (items []Item, _ error) {
 		for r := range p.Records() {
-			if !r.Lost() && chosen(r) {
-				found = append(found, state.Holding{Name: r.String()})
+			if r.Kind == state.Sandbox && !r.Lost() && !r.TornDown() {
+				item := do.item(p, state.Stop, r)
+				item.Unseen = r.State != state.Running
+				items = append(items, item)
 			}
 		}
-		return found, nil
-	}
-}
-
-func isSandbox(r state.Record) bool { return r.Kind == state.Sandbox }
-
-// Sandboxes is the executor of state.StopSandboxes.
-func Sandboxes(do TearDown) Executor {
-	return Executor{
-		Find: holding(func(r state.Record) bool { return isSandbox(r) && r.State == state.Running }),
-		Release: func(ctx context.Context, p *state.Pod, _ func() bool) error {
-			return do.each(ctx, p, state.Stop, isSandbox)
-		},
+		return items, nil
 	}
 }
 
 // Records is the executor of state.RemoveRecords. A sandbox takes its containers with it.
 func Records(do TearDown) Executor {
-	return Executor{
-		Find: holding(func(state.Record) bool { return true }),
-		Release: func(ctx context.Context, p *state.Pod, _ func() bool) error {
-			return do.each(ctx, p, state.Remove, func(r state.Record) bool {
-				sandbox, known := p.Record(r.SandboxID)
-				return !known || sandbox.Lost()
-			})
-		},
+	return func(_ context.Context, p *state.Pod) (items []Item, _ error) {
+		for r := range p.Records() {
+			item := do.item(p, state.Remove, r)
+			if sandbox, known := p.Record(r.SandboxID); known && !sandbox.Lost() {
+				item.Release = nil
+			}
+			if !r.Lost() {
+				items = append(items, item)
+			}
+		}
+		return items, nil
 	}
 }
 
 // Remnants is the executor of state.RemoveRemnants. A sandbox's remnant shows whole only
 // after its removal. A container's makes the removal fail, which the next try makes up for.
-func Remnants(runtime cri.Runtime, traits func(context.Context) (*cri.Traits, error), log *zap.Logger) Executor {
-	list := func(ctx context.Context, p *state.Pod) ([]containerd.Remnant, error) {
+func Remnants(runtime cri.Runtime, traits func(context.Context) (*cri.Traits, error)) Executor {
+	return func(ctx context.Context, p *state.Pod) (items []Item, _ error) {
 		if traits, err := traits(ctx); err != nil || !traits.HasTasks {
 			return nil, err
 		}
-		return containerd.Remnants(ctx, runtime, p)
-	}
-	return Executor{
-		Find: func(ctx context.Context, p *state.Pod) (found []state.Holding, _ error) {
-			remnants, err := list(ctx, p)
-			for _, r := range remnants {
-				found = append(found, state.Holding{Name: r.String()})
-			}
-			return found, err
-		},
-		Release: func(ctx context.Context, p *state.Pod, due func() bool) error {
-			remnants, err := list(ctx, p)
-			for _, r := range remnants {
-				if !due() {
-					break
-				}
-				if failure := r.Remove(ctx, runtime); failure != nil {
-					err = errors.Join(err, failure)
-				} else {
-					log.Info("removed a remnant", zap.Stringer("pod", p), zap.String("uid", p.UID()), zap.Stringer("detail", r))
-				}
-			}
-			return err
-		},
+		remnants, err := containerd.Remnants(ctx, runtime, p)
+		for _, r := range remnants {
+			items = append(items, Item{Holding: state.Holding{Name: r.String()}, Release: func(ctx context.Context) error { return r.Remove(ctx, runtime) }})
+		}
+		return items, err
 	}
 }

@@ -147,7 +147,7 @@ func (s *service) build(with settings) (_ *shim.Server, err error) {
 		Listen: with.Listen, RuntimeEndpoint: with.RuntimeEndpoint, StateDir: with.StateDir,
 		KubeletRoot: with.KubeletRoot, Kubeconfig: with.Kubeconfig, NodeName: with.NodeName, MetricsAddress: with.MetricsAddress,
 		Observe: with.Mode == config.Observe, KeepTerminatedPodVolumes: with.KeepTerminatedPodVolumes,
-		ReclaimGrace: with.ReclaimGrace, Retention: with.Retention,
+		ReclaimGrace: with.ReclaimGrace, Retention: with.Retention, CNICacheDir: with.CNICacheDir, CNIBinDirs: filepath.SplitList(with.CNIBinDir),
 		ForwardOnly: with.forwardOnly, Version: s.Version, Log: s.Log, Service: s,
 	}
 	if s.socket != nil {

@@ -145,6 +145,14 @@ func (d *dir) remove(name string) error {
 	return nil
 }
 
+// rmdir removes an empty directory, and nothing else.
+func (d *dir) rmdir(name string) error {
+	if err := unix.Unlinkat(d.fd(), name, unix.AT_REMOVEDIR); unlessAbsent(err) != nil {
+		return fmt.Errorf("remove %q: %w", filepath.Join(d.path, name), err)
+	}
+	return nil
+}
+
 // removeAll removes name and what is in it, down to depth levels.
 func (d *dir) removeAll(name string, depth int) error {
 	err := d.remove(name)

@@ -68,7 +68,8 @@ const (
 	uid      = "0a1b-2c3d"
 	emptyDir = "volumes/kubernetes.io~empty-dir/"
 	secret   = "volumes/kubernetes.io~secret/"
-	csi      = "volumes/kubernetes.io~csi/"
+	csiDir   = "volumes/kubernetes.io~csi/"
+	local    = "volumes/kubernetes.io~local-volume/"
 )
 
 // node is a kubelet's root with one pod, and a folder of data that must
@@ -161,12 +162,26 @@ func (n *node) expect(exists bool, paths ...string) {
 	}
 }
 
-// tearDown runs TearDown twice, and expects the same error from both runs: one
+// tearDownAll tears down each volume that is not foreign.
+func (n *node) tearDownAll() error {
+	volumes, failures := List(n.root, uid)
+	for _, v := range volumes {
+		if v.Kind >= Foreign {
+			continue
+		}
+		if err := TearDown(n.t.Context(), n.root, uid, v); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s stays: %w", v, err))
+		}
+	}
+	return failures
+}
+
+// tearDown runs tearDownAll twice, and expects the same error from both runs: one
 // that gives every reason, or none if there are no reasons.
 func (n *node) tearDown(reasons ...string) {
 	n.t.Helper()
-	err := TearDown(n.root, uid, always)
-	if again := TearDown(n.root, uid, always); fmt.Sprint(again) != fmt.Sprint(err) {
+	err := n.tearDownAll()
+	if again := n.tearDownAll(); fmt.Sprint(again) != fmt.Sprint(err) {
 		n.t.Errorf("TearDown = %v, and then %v", err, again)
 	}
 	if (err != nil) != (len(reasons) > 0) {
@@ -178,8 +193,6 @@ func (n *node) tearDown(reasons ...string) {
 		}
 	}
 }
-
-func always() bool { return true }
 
 func must(t *testing.T, err error) {
 	t.Helper()

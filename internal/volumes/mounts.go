@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+var errNotKubelets = errors.New("something that the kubelet did not mount is mounted on it")
+
 // mounts is a part of mountinfo at one instant.
 type mounts []*mountinfo.Info
 
@@ -30,7 +32,11 @@ func (ms mounts) on(path string) bool {
 
 // reach reports whether anything is mounted on path or below it.
 func (ms mounts) reach(path string) bool {
-	return slices.ContainsFunc(ms, func(m *mountinfo.Info) bool { return strings.HasPrefix(m.Mountpoint+"/", path+"/") })
+	return slices.ContainsFunc(ms, func(m *mountinfo.Info) bool { return within(m.Mountpoint, path) })
+}
+
+func within(path, folder string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
 }
 
 // unmount leaves nothing mounted on or in the entry name of d, or fails. It
@@ -55,7 +61,7 @@ func (d *dir) unmount(name string, byKubelet func(*mountinfo.Info) bool) error {
 			}
 			// One mount can be listed twice, when it has propagated onto itself.
 			if first := found[0]; !byKubelet(m) || m.Major != first.Major || m.Minor != first.Minor || m.Root != first.Root {
-				return errors.New("something that the kubelet did not mount is mounted on it")
+				return errNotKubelets
 			}
 		}
 		failure = unix.Unmount(fmt.Sprintf("/proc/self/fd/%d/%s", d.fd(), name), unix.UMOUNT_NOFOLLOW)

@@ -1,64 +1,51 @@
 package volumes
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/moby/sys/mountinfo"
 )
 
-// TearDown unmounts and deletes a pod's subpath binds, and then its emptyDir,
-// secret, configMap, projected and downwardAPI volumes. It leaves other kinds,
-// which need the kubelet's plugins, and that is no error.
-//
-// It asks proceed before each volume, and stops if that says no. A volume that
-// fails holds up no other: the error names each one that stays.
-// TearDown may be repeated, and may run beside a kubelet that does the same.
-func TearDown(root, uid string, proceed func() bool) error {
+// TearDown gives back one volume of a [List]. It deletes the files of a Scratch
+// volume, and of no other kind. It may be repeated, and may run beside a kubelet
+// that does the same.
+func TearDown(ctx context.Context, root, uid string, v Volume) error {
 	pod, err := openPod(root, uid)
 	if pod == nil {
 		return err
 	}
 	defer pod.close()
-	volumes, err := list(pod)
-	if err != nil {
-		return err
-	}
-
-	var failures error
-	bound := map[string]bool{} // volumes that a subpath bind still leads into
-	for _, v := range volumes {
-		if !v.Ours {
-			continue
-		}
-		if !proceed() {
-			return errors.Join(failures, fmt.Errorf("%s stays: the pod may be active again", v))
-		}
-		switch {
-		case v.Plugin == subpathsDir:
-			if err = removeSubpath(pod, v.Name); err != nil {
-				name, _, _ := strings.Cut(v.Name, "/")
-				bound[name] = true
+	switch {
+	case v.Kind == Bind:
+		return unbind(pod, v)
+	case v.Kind == Subpath:
+		return removeSubpath(pod, v)
+	case pod.mounts.reach(filepath.Join(pod.path, subpathsDir, v.name())):
+		return errors.New("a subpath bind still leads into it")
+	case v.Kind == Scratch:
+		return removeScratch(pod, v)
+	case v.Kind == Persistent:
+		return pod.in(filepath.Dir(v.path), func(d *dir) error {
+			if err := d.unmount(v.name(), anyMount); err != nil {
+				return err
 			}
-		case bound[v.Name]:
-			err = errors.New("a subpath bind still leads into it")
-		default:
-			err = removeVolume(pod, v)
-		}
-		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s stays: %w", v, err))
-		}
+			return d.rmdir(v.name())
+		})
+	case v.Kind == Published:
+		return unpublish(ctx, root, pod, v)
 	}
-	return failures
+	return errors.New("only the kubelet can tear it down")
 }
 
+func anyMount(*mountinfo.Info) bool { return true }
+
 // removeSubpath deletes no content: what a bind shows is its volume's.
-func removeSubpath(pod *dir, name string) error {
-	container, index := filepath.Dir(filepath.Join(subpathsDir, name)), filepath.Base(name)
+func removeSubpath(pod *dir, v Volume) error {
+	container, index := filepath.Dir(v.path), v.name()
 	err := pod.in(container, func(d *dir) error {
-		if err := d.unmount(index, func(*mountinfo.Info) bool { return true }); err != nil {
+		if err := d.unmount(index, anyMount); err != nil {
 			return err
 		}
 		return d.remove(index)
@@ -73,13 +60,13 @@ func removeSubpath(pod *dir, name string) error {
 	return nil
 }
 
-func removeVolume(pod *dir, v Volume) error {
-	marker := v.Name
-	if v.Plugin != emptyDirPlugin {
-		marker = "wrapped_" + v.Name
+func removeScratch(pod *dir, v Volume) error {
+	marker := v.name()
+	if v.plugin() != emptyDirPlugin {
+		marker = "wrapped_" + v.name()
 	}
-	return pod.in(volumesDir+"/"+strings.ReplaceAll(v.Plugin, "/", "~"), func(d *dir) error {
-		if err := d.unmount(v.Name, inMemory); err != nil {
+	return pod.in(filepath.Dir(v.path), func(d *dir) error {
+		if err := d.unmount(v.name(), inMemory); err != nil {
 			return err
 		}
 		// The marker goes before the files, or a kubelet would take a
@@ -87,7 +74,7 @@ func removeVolume(pod *dir, v Volume) error {
 		if err := pod.in(markersDir, func(markers *dir) error { return markers.removeAll(marker, maxDepth) }); err != nil {
 			return err
 		}
-		return d.removeAll(v.Name, maxDepth)
+		return d.removeAll(v.name(), maxDepth)
 	})
 }
 

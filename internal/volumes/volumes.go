@@ -2,12 +2,13 @@
 //
 //	<root>/pods/<uid>/
 //	    volumes/<plugin>/<name>                        a folder, often a mount point
+//	    volumes/kubernetes.io~csi/<name>/              vol_data.json, and the mount point "mount"
 //	    volumeDevices/<plugin>/<name>                  a link to a raw block device
 //	    volume-subpaths/<name>/<container>/<index>     a bind mount of a folder or file
 //	    plugins/kubernetes.io~empty-dir/<name>/ready   says that the volume is set up
 //
-// Below <root>/pods it follows no symlink and enters no mount: a mount may hold
-// real data, and a dead one hangs whoever touches it. What is mounted is read
+// Below <root>/pods it follows no symlink and enters no mount but an emptyDir's
+// own tmpfs: a mount may hold real data, and a dead one hangs whoever touches it. What is mounted is read
 // from mountinfo. Whatever vanishes meanwhile is taken to be the kubelet's work.
 package volumes
 
@@ -17,6 +18,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -24,40 +26,88 @@ const (
 	volumesDir  = "volumes"
 	devicesDir  = "volumeDevices"
 	subpathsDir = "volume-subpaths"
+	emptyDirs   = "volumes/kubernetes.io~empty-dir"
 	markersDir  = "plugins/kubernetes.io~empty-dir"
 
 	emptyDirPlugin = "kubernetes.io/empty-dir"
+	localPlugin    = "kubernetes.io/local-volume"
+	csiPlugin      = "kubernetes.io/csi"
 )
 
-// ours has the plugins whose volumes are an emptyDir underneath.
-var ours = map[string]bool{
-	emptyDirPlugin:               true,
-	"kubernetes.io/secret":       true,
-	"kubernetes.io/configmap":    true,
-	"kubernetes.io/projected":    true,
-	"kubernetes.io/downward-api": true,
+// Kind tells how a volume is torn down.
+type Kind int
+
+// The kinds, in the order of tearing down.
+const (
+	// Bind is a mount inside an emptyDir whose source is in the same pod's directory.
+	Bind Kind = iota
+	// Subpath is the kubelet's bind of a part of a volume.
+	Subpath
+	// Scratch is an emptyDir, or one of the kinds that are an emptyDir underneath.
+	Scratch
+	// Persistent is a local or NFS volume, which is only unmounted.
+	Persistent
+	// Published is a CSI volume that is mounted.
+	Published
+	// Foreign is for the kubelet alone to tear down.
+	Foreign
+	// Stray is a mount in the pod's directory that belongs to no volume.
+	Stray
+)
+
+var kinds = map[string]Kind{
+	emptyDirPlugin:               Scratch,
+	"kubernetes.io/secret":       Scratch,
+	"kubernetes.io/configmap":    Scratch,
+	"kubernetes.io/projected":    Scratch,
+	"kubernetes.io/downward-api": Scratch,
+	localPlugin:                  Persistent,
+	"kubernetes.io/nfs":          Persistent,
 }
 
-// Volume is one volume, or one subpath bind, that a pod's directory holds.
+// Volume is one volume, or one other mount, that a pod's directory holds.
 type Volume struct {
-	// Plugin is the kubelet's name for the kind, such as "kubernetes.io/csi".
-	// A subpath bind has "volume-subpaths", and the Name VOLUME/CONTAINER/INDEX.
-	Plugin, Name string
+	Kind Kind
 	// Mounted is set if something is mounted on it or in it, and for a raw block device.
 	Mounted bool
-	// Ours is set for the kinds that TearDown handles.
-	Ours bool
+	// Fault says why a CSI volume's vol_data.json names nothing to act on.
+	Fault error
+
+	// path is relative to the pod's directory.
+	path string
+	// staged means that the kubelet has also mounted it once for the whole node.
+	staged bool
+	data   volData
 }
+
+// plugin returns the kubelet's name for the kind, such as "kubernetes.io/csi".
+func (v Volume) plugin() string {
+	return strings.ReplaceAll(strings.Split(v.path, "/")[1], "~", "/")
+}
+
+func (v Volume) name() string { return filepath.Base(v.path) }
 
 // String names the volume for an operator, as in "csi volume data".
 func (v Volume) String() string {
-	if v.Plugin == subpathsDir {
-		return "subpath bind " + v.Name
+	switch v.Kind {
+	case Subpath:
+		return "subpath bind " + strings.TrimPrefix(v.path, subpathsDir+"/")
+	case Bind:
+		return "bind in empty-dir volume " + strings.TrimPrefix(v.path, emptyDirs+"/")
+	case Stray:
+		return "mount at " + v.path
 	}
-	return strings.TrimPrefix(v.Plugin, "kubernetes.io/") + " volume " + v.Name
+	plugin := strings.TrimPrefix(v.plugin(), "kubernetes.io/")
+	switch {
+	case strings.HasPrefix(v.path, devicesDir+"/"):
+		return plugin + " raw block device " + v.name()
+	case v.staged:
+		return plugin + " volume " + v.name() + " (staged)"
+	}
+	return plugin + " volume " + v.name()
 }
 
-// List returns a pod's subpath binds and then its volumes, in a stable order.
+// List returns what a pod's directory holds, in the order of tearing down.
 // There are none if the pod has no directory, or its UID names no path.
 func List(root, uid string) ([]Volume, error) {
 	pod, err := openPod(root, uid)
@@ -65,7 +115,7 @@ func List(root, uid string) ([]Volume, error) {
 		return nil, err
 	}
 	defer pod.close()
-	return list(pod)
+	return list(root, pod)
 }
 
 // openPod returns nil and no error if the pod has no directory.
@@ -102,8 +152,7 @@ func openUnder(pods, uid string) (*dir, error) {
 	return parent.open(uid)
 }
 
-func list(pod *dir) ([]Volume, error) {
-	var volumes []Volume
+func list(root string, pod *dir) (volumes []Volume, _ error) {
 	for _, area := range []struct {
 		name  string
 		depth int
@@ -113,18 +162,40 @@ func list(pod *dir) ([]Volume, error) {
 			return nil, fmt.Errorf("list the pod's volumes: %w", err)
 		}
 		for _, path := range paths {
-			rest := strings.TrimPrefix(path, area.name+"/")
-			v := Volume{Plugin: subpathsDir, Name: rest, Ours: true}
-			if area.name != subpathsDir {
-				plugin, name, _ := strings.Cut(rest, "/")
-				plugin = strings.ReplaceAll(plugin, "~", "/")
-				v = Volume{Plugin: plugin, Name: name, Ours: area.name == volumesDir && ours[plugin]}
+			v := Volume{Kind: Foreign, path: path, Mounted: area.name == devicesDir || pod.mounts.reach(filepath.Join(pod.path, path))}
+			if area.name == subpathsDir {
+				v.Kind = Subpath
+			} else if area.name == volumesDir {
+				v.classify(root, pod)
 			}
-			v.Mounted = area.name == devicesDir || pod.mounts.reach(filepath.Join(pod.path, path))
 			volumes = append(volumes, v)
 		}
 	}
-	return volumes, nil
+	others, err := otherMounts(pod, volumes)
+	volumes = append(volumes, others...)
+	slices.SortStableFunc(volumes, func(a, b Volume) int { return int(a.Kind - b.Kind) })
+	return volumes, err
+}
+
+func (v *Volume) classify(root string, pod *dir) {
+	if kind, known := kinds[v.plugin()]; known {
+		v.Kind = kind
+	}
+	switch v.plugin() {
+	case csiPlugin:
+		v.classifyCSI(root, pod)
+	case localPlugin:
+		// After a restart, the pod's mount is the kubelet's only way to find the device that it must unmount.
+		if v.staged = mayHave(filepath.Join(root, "plugins", localPlugin, "mounts"), v.name()); v.staged {
+			v.Kind = Foreign
+		}
+	}
+}
+
+// mayHave looks for a name in a folder without touching it, as it may be a dead mount.
+func mayHave(folder, name string) bool {
+	entries, err := os.ReadDir(folder)
+	return unlessAbsent(err) != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == name })
 }
 
 func unlessAbsent(err error) error {

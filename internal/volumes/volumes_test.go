@@ -19,11 +19,11 @@ func (n *node) furnish() {
 		n.tmpfs(volume)
 		n.write(volume + "/file")
 	}
-	n.write(emptyDir+"disk/a/b/file", "volumes/kubernetes.io~configmap/conf/file", csi+"pv/vol_data.json", csi+"idle/vol_data.json",
+	n.write(emptyDir+"disk/a/b/file", "volumes/kubernetes.io~configmap/conf/file", csiDir+"pv/vol_data.json", csiDir+"idle/vol_data.json",
 		markersDir+"/disk/ready", markersDir+"/wrapped_key/ready")
-	n.bind(n.data, csi+"pv/mount")
+	n.bind(n.data, csiDir+"pv/mount")
 	n.bind(emptyDir+"disk/a", "volume-subpaths/disk/main/0")
-	n.bind(csi+"pv/mount/sub", "volume-subpaths/pv/main/1")
+	n.bind(csiDir+"pv/mount/sub", "volume-subpaths/pv/main/1")
 	n.bind(n.data+"/file", "volume-subpaths/host/main/2")
 	n.symlink("/dev/null", "volumeDevices/kubernetes.io~csi/raw")
 }
@@ -34,7 +34,7 @@ func (n *node) expectList(want ...string) {
 	must(n.t, err)
 	var got []string
 	for _, v := range volumes {
-		got = append(got, fmt.Sprintf("%s mounted=%v ours=%v", v, v.Mounted, v.Ours))
+		got = append(got, fmt.Sprintf("%s mounted=%v ours=%v", v, v.Mounted, v.Kind < Foreign))
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		n.t.Error(diff)
@@ -44,7 +44,7 @@ func (n *node) expectList(want ...string) {
 var otherKinds = []string{
 	"csi volume idle mounted=false ours=false",
 	"csi volume pv mounted=true ours=false",
-	"csi volume raw mounted=true ours=false",
+	"csi raw block device raw mounted=true ours=false",
 }
 
 func TestListNamesEveryKind(t *testing.T) {
@@ -55,13 +55,12 @@ func TestListNamesEveryKind(t *testing.T) {
 		"subpath bind host/main/2 mounted=true ours=true",
 		"subpath bind pv/main/1 mounted=true ours=true",
 		"configmap volume conf mounted=false ours=true",
-		otherKinds[0], otherKinds[1],
 		"downward-api volume labels mounted=true ours=true",
 		"empty-dir volume disk mounted=false ours=true",
 		"empty-dir volume memory mounted=true ours=true",
 		"projected volume token mounted=true ours=true",
 		"secret volume key mounted=true ours=true",
-		otherKinds[2],
+		otherKinds[0], otherKinds[1], otherKinds[2],
 	)
 }
 
@@ -74,7 +73,7 @@ func TestTearDownLeavesOnlyOtherKinds(t *testing.T) {
 		n.furnish()
 		n.tearDown()
 		n.expectList(otherKinds...)
-		n.expect(true, "etc-hosts", csi+"pv/vol_data.json", csi+"pv/mount/file")
+		n.expect(true, "etc-hosts", csiDir+"pv/vol_data.json", csiDir+"pv/mount/file")
 		n.expect(false, markersDir+"/disk", markersDir+"/wrapped_key", "volume-subpaths/disk")
 	}
 }
@@ -90,7 +89,7 @@ func TestTearDownsMayRace(t *testing.T) {
 		var rivals sync.WaitGroup
 		for range 3 {
 			rivals.Go(func() {
-				if err := TearDown(n.root, uid, always); err != nil && !strings.Contains(err.Error(), unix.EBUSY.Error()) {
+				if err := n.tearDownAll(); err != nil && !strings.Contains(err.Error(), unix.EBUSY.Error()) {
 					t.Error(err)
 				}
 			})
@@ -104,20 +103,11 @@ func TestTearDownsMayRace(t *testing.T) {
 func TestAPodThatVanishesMeanwhileIsDone(t *testing.T) {
 	n := newNode(t)
 	n.write(emptyDir+"a/file", emptyDir+"b/file")
-	must(t, TearDown(n.root, uid, func() bool { return os.RemoveAll(n.pod) == nil }))
+	volumes, err := List(n.root, uid)
+	must(t, err)
+	must(t, os.RemoveAll(n.pod))
+	must(t, TearDown(t.Context(), n.root, uid, volumes[1]))
 	n.expectList()
-}
-
-func TestProceedIsAskedBeforeEachVolume(t *testing.T) {
-	n := newNode(t)
-	n.write(emptyDir+"a/file", emptyDir+"b/file", emptyDir+"c/file", markersDir+"/b/ready")
-	asked := 0
-	err := TearDown(n.root, uid, func() bool { asked++; return asked != 2 })
-	if err == nil || !strings.Contains(err.Error(), "empty-dir volume b stays") {
-		t.Errorf("TearDown = %v", err)
-	}
-	n.expect(false, emptyDir+"a")
-	n.expect(true, emptyDir+"b/file", emptyDir+"c/file", markersDir+"/b/ready")
 }
 
 func TestSymlinksInVolumesAreRemovedAndNotFollowed(t *testing.T) {
@@ -154,7 +144,7 @@ func TestAUIDThatIsNoPathElementNamesNothing(t *testing.T) {
 		if volumes, err := List(n.root, bad); len(volumes) > 0 || err != nil {
 			t.Errorf("List(%q) = %v, %v", bad, volumes, err)
 		}
-		must(t, TearDown(n.root, bad, always))
+		must(t, TearDown(t.Context(), n.root, bad, Volume{Kind: Scratch, path: emptyDir + "a"}))
 	}
 	n.expect(true, files...)
 }
@@ -195,6 +185,57 @@ func TestAMountThatPropagatedIntoASubpathSurvives(t *testing.T) {
 	n.write(emptyDir + "disk/sub/inner/file")
 	n.tearDown("subpath bind disk/main/0 stays: something else is mounted inside it")
 	n.expect(true, emptyDir+"disk/sub/inner/file")
+}
+
+func TestAPersistentVolumeIsOnlyUnmounted(t *testing.T) {
+	n := newNode(t)
+	n.share()
+	n.bind(n.data, local+"pv")
+	n.bind(local+"pv/sub", "volume-subpaths/pv/main/0")
+	n.bind(n.data, "../other/"+local+"pv")
+	n.bind(n.data, local+"busy")
+	held, err := os.Open(n.path(local + "busy/file"))
+	must(t, err)
+	defer held.Close()
+	n.write(local+"unmounted/file", local+"file")
+	n.tearDown("volume busy stays: unmount: device or resource busy", "directory not empty", "not a directory")
+	n.expect(false, local+"pv")
+	n.expect(true, "../other/"+local+"pv/file", local+"busy/file", local+"unmounted/file", local+"file")
+}
+
+func TestALocalVolumeOnAStagedDeviceIsLeftToTheKubelet(t *testing.T) {
+	n := newNode(t)
+	const staged = "../../plugins/kubernetes.io/local-volume/mounts/disk"
+	n.tmpfs(staged)
+	n.bind(staged, local+"disk")
+	n.tearDown()
+	n.expectList("local-volume volume disk (staged) mounted=true ours=false")
+}
+
+func TestABindFromThePodsOwnDirectoryDoesNotKeepAnEmptyDir(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		n := newNode(t)
+		if shared {
+			n.share()
+		}
+		n.write("containers/main/message", "../other/file")
+		n.tmpfs(emptyDir + "memory")
+		n.tmpfs(secret + "key")
+		n.bind("containers/main/message", emptyDir+"disk/termination-log")
+		n.bind("containers/main/message", emptyDir+"memory/deep/termination-log")
+		n.bind(secret+"key", emptyDir+"disk/key")
+		n.bind("../other", emptyDir+"others/bound")
+		n.tearDown("volume others stays: something else is mounted inside it")
+		n.expectList("empty-dir volume others mounted=true ours=true")
+		n.expect(true, "containers/main/message", emptyDir+"others/bound/file")
+	}
+}
+
+func TestAMountOutsideEveryVolumeIsNamedAndLeft(t *testing.T) {
+	n := newNode(t)
+	n.bind(n.data, "containers/main")
+	n.tearDown()
+	n.expectList("mount at containers/main mounted=true ours=false")
 }
 
 // Mountinfo is read before the files are deleted, so it cannot be the only guard.
@@ -271,5 +312,5 @@ func TestAHungMountIsNotTouched(t *testing.T) {
 	must(t, unix.Mount(dead, n.path(emptyDir+"disk/dead"), "", unix.MS_BIND, ""))
 	must(t, unix.Mount(dead, n.path("volume-subpaths/dead/main/0"), "", unix.MS_BIND, ""))
 	n.tearDown("volume disk stays")
-	n.expectList("empty-dir volume disk mounted=true ours=true", "nfs volume dead mounted=true ours=false")
+	n.expectList("empty-dir volume disk mounted=true ours=true")
 }

@@ -1,0 +1,75 @@
+// Package csi calls a CSI node plugin, which it finds as the kubelet does: by
+// asking each socket in the kubelet's registry whose it is. It never tells a
+// plugin that it is registered, which is the kubelet's word to give.
+package csi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/cri-ledger/cri-ledger/cri"
+)
+
+// infoWait bounds the question to a socket in the registry.
+const infoWait = 10 * time.Second
+
+// Unpublish has a driver's plugin undo the volume's mount at target. That may be repeated.
+func Unpublish(ctx context.Context, registry, driver, handle, target string) error {
+	endpoint := find(ctx, registry, driver)
+	if endpoint == "" {
+		return fmt.Errorf("no plugin of driver %s answers in %s", driver, registry)
+	}
+	conn, err := cri.Dial(endpoint)
+	if err == nil {
+		defer conn.Close()
+		_, err = csi.NewNodeClient(conn).NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target})
+	}
+	if err != nil {
+		return fmt.Errorf("plugin %s: %w", driver, err)
+	}
+	return nil
+}
+
+// find asks all sockets at once, so that another plugin's silence costs nothing.
+func find(ctx context.Context, registry, driver string) string {
+	ctx, cancel := context.WithTimeout(ctx, infoWait)
+	defer cancel()
+	var (
+		asking   sync.WaitGroup
+		first    sync.Once
+		endpoint string
+	)
+	_ = filepath.WalkDir(registry+"/", func(socket string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type() == fs.ModeSocket && !strings.HasPrefix(entry.Name(), ".") {
+			asking.Go(func() {
+				if info := ask(ctx, socket); info.GetType() == registration.CSIPlugin && info.GetName() == driver {
+					first.Do(func() { endpoint = cmp.Or(info.GetEndpoint(), socket) })
+					cancel()
+				}
+			})
+		}
+		return nil // what cannot be read holds no plugin that could be called
+	})
+	asking.Wait()
+	return endpoint
+}
+
+// ask returns nil if the socket does not answer.
+func ask(ctx context.Context, socket string) *registration.PluginInfo {
+	conn, err := cri.Dial(socket)
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	info, _ := registration.NewRegistrationClient(conn).GetInfo(ctx, &registration.InfoRequest{})
+	return info
+}

@@ -1,0 +1,53 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/cri-ledger/cri-ledger/internal/config"
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+// maxStuck is how many pods are named. One broken plugin holds up all that use it.
+const maxStuck = 10
+
+func (e *exam) checkReclaiming(ctx context.Context) {
+	const topic = "reclaiming"
+	if e.status == nil || e.status.GetMode() == config.Forward {
+		return
+	}
+	pods, err := e.listPods(ctx)
+	if err != nil {
+		e.add(Warning, topic, "cannot list the pods: "+err.Error(), journalAdvice)
+		return
+	}
+	stuck := 0
+	for _, p := range pods {
+		if len(p.GetStuck()) == 0 {
+			continue
+		}
+		if stuck++; stuck <= maxStuck {
+			e.add(Warning, topic, fmt.Sprintf("pod %s/%s is stuck with %s", p.GetNamespace(), p.GetName(), strings.Join(p.GetStuck(), "; ")),
+				"mend the cause, and the proxy or the kubelet tries again; see cri-ledger inspect "+p.GetUid())
+		}
+	}
+	switch {
+	case stuck == 0:
+		e.ok(topic, "nothing is stuck")
+	case stuck > maxStuck:
+		e.add(Warning, topic, fmt.Sprintf("%d more pods are stuck", stuck-maxStuck), "see cri-ledger pods")
+	}
+}
+
+func (e *exam) listPods(ctx context.Context) ([]*adminpb.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, e.Patience)
+	defer cancel()
+	conn, err := dial(ctx, e.Config.Listen)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	reply, err := adminpb.NewAdminClient(conn).ListPods(ctx, &adminpb.ListPodsRequest{})
+	return reply.GetPods(), err
+}

@@ -1,0 +1,131 @@
+package volumes
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-ledger/cri-ledger/internal/csi"
+)
+
+const (
+	volDataFile, targetDir = "vol_data.json", "mount"
+	// maxVolData is a hundred times what the kubelet writes.
+	maxVolData = 64 << 10
+)
+
+// ErrDamaged is the Fault of a file that the kubelet cannot read either, as a power cut leaves it.
+var ErrDamaged = errors.New("its " + volDataFile + " is empty or damaged")
+
+// driverName is the form that the CSI spec allows.
+var driverName = regexp.MustCompile(`^[[:alnum:]]([[:alnum:]._-]{0,61}[[:alnum:]])?$`)
+
+// volData is what the kubelet notes of a CSI volume, in order to unpublish it.
+type volData struct {
+	Name   string `json:"specVolID"`
+	Driver string `json:"driverName"`
+	Handle string `json:"volumeHandle"`
+	Mode   string `json:"volumeLifecycleMode"`
+}
+
+func (v *Volume) classifyCSI(root string, pod *dir) {
+	v.Fault = pod.in(v.path, func(d *dir) (err error) {
+		v.data, err = readVolData(d, filepath.Base(pod.path))
+		return err
+	})
+	switch {
+	case v.Fault != nil || v.data == volData{}:
+	case pod.mounts.on(filepath.Join(pod.path, v.path, targetDir)):
+		v.Kind = Published
+	default:
+		v.staged = mayHave(filepath.Join(root, "plugins", csiPlugin, v.data.Driver, digest(v.data.Handle)), "globalmount")
+	}
+}
+
+func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+
+// readVolData returns nothing if there is no file.
+func readVolData(d *dir, uid string) (data volData, _ error) {
+	if d.mounts.on(filepath.Join(d.path, volDataFile)) {
+		return data, errors.New("its " + volDataFile + " is a mount point")
+	}
+	fd, err := unix.Openat(d.fd(), volDataFile, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ELOOP) {
+		return data, errors.New("its " + volDataFile + " is a symlink")
+	}
+	if err != nil {
+		return data, unlessAbsent(fmt.Errorf("open its %s: %w", volDataFile, err))
+	}
+	file := os.NewFile(uintptr(fd), volDataFile)
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxVolData {
+		return data, errors.Join(errors.New("its "+volDataFile+" is too large, or no plain file"), err)
+	}
+	text, err := io.ReadAll(io.LimitReader(file, maxVolData))
+	switch name := filepath.Base(d.path); {
+	case err != nil:
+		return data, err
+	case json.Unmarshal(text, &data) != nil || data.Driver == "" || data.Handle == "":
+		return data, ErrDamaged
+	case !driverName.MatchString(data.Driver):
+		return data, fmt.Errorf("its %s names the driver %.64q, which none can be called", volDataFile, data.Driver)
+	// A plugin deletes an inline volume when it is unpublished. The kubelet derives its handle from the pod.
+	case data.Name != "" && data.Name != name, data.Mode == "Ephemeral" && data.Handle != "csi-"+digest(uid+name):
+		return data, errors.New("its " + volDataFile + " is another volume's or another pod's")
+	}
+	return data, nil
+}
+
+// unpublish leaves vol_data.json, from which the kubelet learns what to unstage.
+func unpublish(ctx context.Context, root string, pod *dir, v Volume) error {
+	// A plugin knows the volume by the path that the kubelet gave it, symlinks and all.
+	target := filepath.Join(root, "pods", filepath.Base(pod.path), v.path, targetDir)
+	if err := csi.Unpublish(ctx, filepath.Join(root, "plugins_registry"), v.data.Driver, v.data.Handle, target); err != nil {
+		return err
+	}
+	left, err := mountsIn(filepath.Join(pod.path, v.path))
+	if len(left) > 0 {
+		return fmt.Errorf("plugin %s has unpublished it, but it is still mounted", v.data.Driver)
+	}
+	return err
+}
+
+// RemoveDamaged removes a CSI volume's folder that holds only a damaged
+// vol_data.json and an empty mount point. The kubelet never would, and so would
+// keep the pod's directory for ever.
+func RemoveDamaged(root, uid string, v Volume) error {
+	pod, err := openPod(root, uid)
+	if pod == nil {
+		return err
+	}
+	defer pod.close()
+	err = pod.in(v.path, func(d *dir) error {
+		if _, err := readVolData(d, uid); !errors.Is(err, ErrDamaged) {
+			return err
+		}
+		names, err := d.file.Readdirnames(0)
+		if err != nil {
+			return unlessAbsent(err)
+		}
+		if i := slices.IndexFunc(names, func(name string) bool { return name != volDataFile && name != targetDir }); i >= 0 {
+			return fmt.Errorf("it also holds %q", names[i])
+		}
+		if err := d.rmdir(targetDir); err != nil {
+			return err
+		}
+		return d.remove(volDataFile)
+	})
+	if err != nil {
+		return err
+	}
+	return pod.in(filepath.Dir(v.path), func(d *dir) error { return d.rmdir(v.name()) })
+}
