@@ -237,6 +237,7 @@ func TestTombstonesNeverPushAListPastTheKubeletsLimit(t *testing.T) {
 	await(t, "the largest to be evicted", func() bool { return listed() == room && r.logs.FilterMessage("evicted").Len() == 20-room })
 	expect(t, "tombstones of the largest", 0, r.pod("pod0").GetTombstones())
 	expect(t, "tombstones of the smallest", 1, r.pod("pod19").GetTombstones())
+	await(t, "these megabytes to be written", func() bool { return r.server.ledger.Sync() == nil })
 }
 
 func TestLargeAnnotationsPushOutNoTombstone(t *testing.T) {

@@ -86,6 +86,9 @@ func (in StatusRead) apply(s *step) {
 	}
 	was := r.Status
 	status.SandboxID, status.ImageID = r.SandboxID, r.ImageID // no status has them
+	if !current && r.Wire == nil { // its tombstone was evicted meanwhile
+		status.Wire = nil
+	}
 	r.Status, r.unread = status, false
 	r.revision++
 	if current {
