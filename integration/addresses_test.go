@@ -112,11 +112,15 @@ func answersAt(t *testing.T, n *node.Node, address string) bool {
 	return errors.Is(err, syscall.ECONNREFUSED)
 }
 
-// containerd loses its database with no reboot, so the processes of its pods run on.
+// containerd loses its database with no reboot, so the processes of its pods run on. The
+// network namespaces are still there too, so the plugin enters one under the unit's restrictions.
 func TestLivePodKeepsItsAddressWhenTheRuntimeForgetsIt(t *testing.T) {
 	needContainerd(t)
-	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
-		n.Up("--reclaim-grace", "0s")
+	onBoth(t, withUnits, func(t *testing.T, n *node.Node) {
+		n.StartRuntime()
+		n.InstallService("reclaim-grace: 0s\n")
+		n.Service().Start()
+		n.StartKubelet()
 		n.AddStatic(node.NewPod("server", always, node.Forever))
 		n.AwaitPhase(running, "server")
 		live, pause := n.Addresses(), pausePID(n, "server")
@@ -141,9 +145,10 @@ func TestLivePodKeepsItsAddressWhenTheRuntimeForgetsIt(t *testing.T) {
 		}
 		if n.Protected {
 			n.Await("the dead pod's address to be released", func() bool { return len(n.Addresses()) < 2 })
+			expect(t, "the ports of the bridge", strings.Count(n.ReadFile("/proc/1/net/dev"), "veth"), 1)
 		}
 		expectAddressKept("with the kubelet down")
-		n.Restart(node.Proxy)
+		n.Service().Restart()
 		expectAddressKept("after a restart of the proxy")
 		n.Resume(node.Kubelet)
 		kubeletCanary(n)

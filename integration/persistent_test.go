@@ -71,12 +71,11 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 			expect(t, "the cgroups", n.Cgroups(uids[pod]), nil)
 			expect(t, "the log tells what was given back", gaveBack(n, pod) != nil, true)
 		}
-		jobs := [][2]string{
+		for _, job := range []struct{ pod, mount string }{
 			{"persistent", "~csi/own-csi"}, {"inline", "~csi/data"}, {"local", "~local-volume/own-local"},
 			{"message", "~empty-dir/data/last-words"}, {"sharer", "~csi/shared-csi"},
-		}
-		for _, job := range jobs {
-			t.Run(job[0], func(t *testing.T) { finish(t, n.With(t), job[0], job[1]) })
+		} {
+			t.Run(job.pod, func(t *testing.T) { finish(t, n.With(t), job.pod, job.mount) })
 		}
 		t.Run("nfs whose server hangs", func(t *testing.T) {
 			n.With(t).Disk().Hang()

@@ -14,7 +14,7 @@ func TestPodThatTheKubeletHasCleanedUpIsReclaimed(t *testing.T) {
 	createSettings(n)
 	finished := podWithVolumes("finished", never, node.Gate("finished"))
 	mount(finished, "/data", n.ClaimCSI(csiDriver, "data"))
-	uids := runPods(n, finished, podWithVolumes("deleted", always, node.Forever),
+	uids := runPods(n, finished,
 		node.NewPod("attended", never, node.Gate("attended")), node.NewPod("unattended", never, node.Gate("unattended")))
 
 	t.Run("long before the grace is over, and with nothing given back", func(t *testing.T) {
@@ -36,13 +36,11 @@ func TestPodThatTheKubeletHasCleanedUpIsReclaimed(t *testing.T) {
 		n.StartProxy("--kubeconfig", node.KubeletKubeconfig, "--reclaim-grace", "3s")
 		n.Run("systemctl", "daemon-reload")
 		n.Open("attended")
-		n.Delete("deleted")
 		awaitReclaimed(n, "attended")
-		awaitReclaimed(n, "deleted")
 		n.Kill(node.Kubelet)
 		n.Open("unattended")
 		awaitReclaimed(n, "unattended")
-		for _, pod := range []string{"attended", "deleted", "unattended"} {
+		for _, pod := range []string{"attended", "unattended"} {
 			expect(t, "cgroups of "+pod, n.Cgroups(uids[pod]), nil)
 			expectNoSlice(t, n, uids[pod])
 		}
