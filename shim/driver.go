@@ -169,10 +169,12 @@ func (s *Server) driveOwn(ctx context.Context, p *state.Pod, c state.Call, r sta
 // announce logs, counts and posts a decision.
 func (s *Server) announce(p *state.Pod, e state.Event) {
 	s.metrics.decision(e.Kind).Inc()
-	s.log.Info(string(e.Kind), zap.Stringer("pod", p), zap.String("uid", p.UID()), zap.String("detail", e.Detail), zap.String("mode", s.mode()))
-	switch pod := p.Summary(); {
-	case e.Kind == state.EventReclaimed && !s.cfg.Observe:
+	pod := p.Summary()
+	if e.Kind == state.EventReclaimed && !s.cfg.Observe {
 		s.metrics.reclaimedPods(pod.GaveBack).Inc()
+	}
+	s.log.Info(string(e.Kind), zap.Stringer("pod", p), zap.String("uid", p.UID()), zap.String("detail", e.Detail), zap.String("mode", s.mode()))
+	switch {
 	case s.api == nil || s.cfg.Observe || !pod.Owned:
 	case e.Kind == state.EventRefused:
 		s.api.Event(pod.Namespace, pod.Name, pod.UID, "Warning", "RunRefused", "Refused "+e.Detail)

@@ -28,6 +28,16 @@ func (r *rig) get(path string) (code int, body string) {
 	return reply.StatusCode, string(text)
 }
 
+func (r *rig) expectMetrics(lines ...string) {
+	r.t.Helper()
+	_, text := r.get("/metrics")
+	for _, want := range lines {
+		if !strings.Contains(text, "\ncri_ledger_"+want+"\n") {
+			r.t.Errorf("no line %s", want)
+		}
+	}
+}
+
 func TestMetricsCountWhatHappenedUnderFixedLabels(t *testing.T) {
 	r := newRig(t, withMetrics)
 	r.finished("private", 0)
@@ -38,20 +48,15 @@ func TestMetricsCountWhatHappenedUnderFixedLabels(t *testing.T) {
 	_, _ = r.kubelet.tryRun(staticPod("private"))
 	_ = r.other.conn.Invoke(t.Context(), "/private.Service/Private", &cri.Raw{}, &cri.Raw{})
 
-	_, text := r.get("/metrics")
-	for _, want := range []string{
+	r.expectMetrics(
 		`build_info{mode="enforce",version="test"} 1`,
 		`calls_total{code="FailedPrecondition",method="RunPodSandbox"} 1`,
 		`calls_total{code="Unimplemented",method="other"} 1`,
 		`call_duration_seconds_count{method="StartContainer"} 1`,
 		`decisions_total{decision="lost"} 2`, `decisions_total{decision="refused"} 1`, `decisions_total{decision="let_through"} 0`,
 		`pods{phase="Stopped"} 1`, `tombstones{kind="container"} 1`, `reclaim_backlog 0`, `runtime_up 1`, `store_healthy 1`,
-	} {
-		if !strings.Contains(text, "\ncri_ledger_"+want+"\n") {
-			t.Errorf("no line %s", want)
-		}
-	}
-	if strings.Contains(strings.ToLower(text), "private") {
+	)
+	if _, text := r.get("/metrics"); strings.Contains(strings.ToLower(text), "private") {
 		t.Error("a client's words are in the metrics")
 	}
 

@@ -9,12 +9,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/internal/reclaim"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 func noGrace(r *rig) { r.cfg.ReclaimGrace = 0 }
@@ -25,6 +27,24 @@ func (r *rig) deletable(name string) (sandbox, container string, remove func()) 
 	must(r.t, os.Mkdir(dir, 0o700))
 	sandbox = r.kubelet.run(staticPod(name))
 	return sandbox, r.kubelet.start(sandbox, name, "main"), func() { must(r.t, os.Remove(dir)) }
+}
+
+// deletedWith makes a pod that has ended and that the kubelet has dropped, and whose directory still has these files.
+func (r *rig) deletedWith(name string, files map[string]string) (dir string) {
+	_, container, _ := r.deletable(name)
+	dir = filepath.Join(r.cfg.KubeletRoot, "pods", name)
+	for file, text := range files {
+		must(r.t, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o700))
+		must(r.t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
+	}
+	r.runtime.Exit(container, 0)
+	r.server.step(name, state.Deleted{})
+	return dir
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 func (r *rig) awaitHeld(name, part string) {
@@ -86,14 +106,53 @@ func TestASandboxThatWillNotStopKeepsNoVolume(t *testing.T) {
 				}
 				return nil
 			})
-			secret := r.finishedJob("job")
-			await(t, "the secret to go", func() bool { _, err := os.Stat(secret); return err != nil })
+			const secret = "/volumes/kubernetes.io~secret/key/file"
+			dir := r.deletedWith("job", map[string]string{secret: "hunter2"})
+			await(t, "the secret to go", func() bool { return !exists(dir + secret) })
 			r.awaitHeld("job", "sandboxes: sandbox")
-			if pod := r.pod("job"); pod.GetReclaimed() || len(pod.GetStuck()) != 1 || name == "hangs" && stops.Load() != 1 {
+			if pod := r.pod("job"); pod.GetReclaimed() || len(pod.GetStuck()) == 0 || name == "hangs" && stops.Load() != 1 {
 				t.Errorf("after %d stops: %v", stops.Load(), pod)
 			}
 		})
 	}
+}
+
+func TestWhatKeepsAGonePodsDirectoryIsRemovedOrNamed(t *testing.T) {
+	const volData = "/volumes/kubernetes.io~csi/data/vol_data.json"
+	r := newRig(t, noGrace)
+	dir := r.deletedWith("cut", map[string]string{volData: ""})
+	await(t, "the damaged file's pod", func() bool { return r.pod("cut").GetReclaimed() })
+	expect(t, "its volume's folder", false, exists(filepath.Dir(dir+volData)))
+	expect(t, "left of it", 0, len(r.pod("cut").GetLeft()))
+
+	dir = r.deletedWith("copied", map[string]string{volData: `{"specVolID": "other", "driverName": "d", "volumeHandle": "h"}`})
+	r.awaitHeld("copied", "csi volume data: its vol_data.json is another volume's")
+	expect(t, "stuck, and the file is there", true, len(r.pod("copied").GetStuck()) == 1 && exists(dir+volData))
+
+	dir = r.deletedWith("sound", map[string]string{volData: `{"specVolID": "data", "driverName": "d", "volumeHandle": "h"}`})
+	await(t, "the sound file's pod", func() bool { return r.pod("sound").GetReclaimed() })
+	expect(t, "left to the kubelet", "[csi volume data] true", fmt.Sprint(r.pod("sound").GetLeft(), exists(dir+volData)))
+	must(t, os.RemoveAll(filepath.Dir(dir+volData)))
+	await(t, "the kubelet's part to show", func() bool { return len(r.pod("sound").GetLeft()) == 0 })
+}
+
+func TestAPodThatTheKubeletHasCleanedUpWaitsForNoGrace(t *testing.T) {
+	r := newRig(t, withMetrics)
+	const scratch = "/volumes/kubernetes.io~empty-dir/scratch/file"
+	dirty := r.deletedWith("dirty", map[string]string{scratch: "data"})
+	r.deletedWith("clean", nil)
+	for _, sandbox := range r.kubelet.sandboxes() {
+		_, err := r.kubelet.RemovePodSandbox(t.Context(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.GetId()})
+		must(t, err)
+	}
+	await(t, "the clean pod", func() bool { return r.logs.FilterField(zap.String("detail", "all was gone already")).Len() == 1 })
+	expect(t, "the other pod is left alone", true, !r.pod("dirty").GetReclaimed() && exists(dirty+scratch))
+	r.expectMetrics(`reclaimed_pods_total{result="already_gone"} 1`, `given_back_total{step="volumes"} 0`)
+
+	r.cfg.ReclaimGrace = 0
+	r.restart()
+	await(t, "the other pod", func() bool { return r.logs.FilterField(zap.String("detail", "gave back [volumes]")).Len() == 1 })
+	r.expectMetrics(`reclaimed_pods_total{result="given_back"} 1`, `reclaimed_pods_total{result="already_gone"} 0`, `given_back_total{step="volumes"} 1`)
 }
 
 func TestNothingIsReclaimedUnlessTheRuntimeConfirms(t *testing.T) {

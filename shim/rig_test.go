@@ -36,6 +36,7 @@ type rig struct {
 	server      *Server
 	stop        func()
 	logs        *logs.ObservedLogs
+	processes   *state.Processes // if set, what each search finds
 	// Each client has a connection of its own, and the proxy takes the first for the kubelet's.
 	kubelet, other, direct client
 	admin                  adminpb.AdminClient
@@ -117,6 +118,9 @@ func (r *rig) start() {
 			node.Kubelet = state.Kubelet{State: state.KubeletConnected, Process: "kubelet", UsesRoot: usesRoot}
 			return node
 		}, done
+	}
+	if r.processes != nil {
+		server.search = func(context.Context, *state.Pod, string) state.Processes { return *r.processes }
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)

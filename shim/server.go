@@ -184,7 +184,8 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 	policy := state.Policy{Observe: cfg.Observe, KeepVolumes: cfg.KeepTerminatedPodVolumes, Grace: cfg.ReclaimGrace, Retention: cfg.Retention}
 	root := reclaim.KubeletRoot{Path: cfg.KubeletRoot, Fault: s.rootFault.get}
 	s.addresses = &reclaim.Addresses{
-		Cache: cni.Cache(cfg.CNICacheDir), PluginDirs: cfg.CNIBinDirs, Policy: policy, Ledger: ledger, Runtime: s.runtime, Search: s.searchProcesses,
+		Cache: cni.Cache(cfg.CNICacheDir), PluginDirs: cfg.CNIBinDirs, Policy: policy, Ledger: ledger, Runtime: s.runtime,
+		Search: func(ctx context.Context, p *state.Pod, id string) state.Processes { return s.search(ctx, p, id) },
 	}
 	s.reclaimer = &reclaim.Reclaimer{
 		Policy: policy,

@@ -86,7 +86,7 @@ func (in StatusRead) apply(s *step) {
 	}
 	was := r.Status
 	status.SandboxID, status.ImageID = r.SandboxID, r.ImageID // no status has them
-	if !current && r.Wire == nil { // its tombstone was evicted meanwhile
+	if !current && r.Wire == nil {                            // its tombstone was evicted meanwhile
 		status.Wire = nil
 	}
 	r.Status, r.unread = status, false

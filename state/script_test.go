@@ -123,6 +123,20 @@ func (p *player) do(verb string, args []string) string {
 		task, _ := p.pod.Task()
 		p.step(ReclaimTried{Task: task, Policy: p.policy, Holdings: holdings(args)})
 		return strings.Join(p.pod.Summary().Held, "; ")
+	case "held":
+		return fmt.Sprint("held ", p.pod.Summary().Held, ", stuck ", p.pod.Summary().Stuck)
+	case "address": // SANDBOX [runtime=|exists=|used=|task= yes or ?]..., each of which is otherwise no
+		answer := func(key string) Answer {
+			if slices.Contains(args, key+"=?") {
+				return Maybe
+			}
+			return map[bool]Answer{true: Yes, false: No}[slices.Contains(args, key+"=yes")]
+		}
+		why := p.pod.WhyKeeps(Attachment{
+			SandboxID: args[0], InRuntime: answer("runtime"), NamespaceExists: answer("exists"), NamespaceUsed: answer("used"),
+			Processes: Processes{Task: answer("task"), InPod: !slices.Contains(args, "no-cgroup")},
+		}, p.policy)
+		return when(why == "", "release it") + why
 	case "clock":
 		d, err := time.ParseDuration(args[0])
 		if err != nil {

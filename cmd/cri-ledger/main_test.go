@@ -27,7 +27,7 @@ func sandbox(t *testing.T) (dir string) {
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	var text strings.Builder
-	for _, key := range []string{"listen", "runtime-endpoint", "state-dir", "kubelet-root"} {
+	for _, key := range []string{"listen", "runtime-endpoint", "state-dir", "kubelet-root", "cni-cache-dir"} {
 		text.WriteString(key + ": " + filepath.Join(dir, key) + "\n")
 	}
 	must(t, os.WriteFile(filepath.Join(dir, "config"), []byte(text.String()), 0o600))

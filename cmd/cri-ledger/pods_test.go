@@ -52,7 +52,8 @@ func TestPodsDocuments(t *testing.T) {
       "tombstones": 0,
       "refusals": 0,
       "createdAt": null,
-      "left": []
+      "left": [],
+      "stuck": []
     }
   ]
 }

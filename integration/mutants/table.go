@@ -101,6 +101,17 @@ var mutants = []mutant{
 	{"reclaim: it goes on beside a bypassing kubelet", "state/plan.go",
 		"case p.bypassing():", "case false:", driver("WhileAKubeletBypasses")},
 
+	{"address: a runtime that does not answer has lost the sandbox", "state/addresses.go",
+		"a.InRuntime != No", "a.InRuntime == Yes", scripts},
+	{"address: a container that may run does not keep it", "state/addresses.go",
+		"r.under(a.SandboxID) && r.MayRun()", "false", scripts},
+	{"address: a failed look at the namespace is proof", "state/addresses.go",
+		" || !rebooted && a.NamespaceUsed != No", "", scripts},
+	{"address: a failed search for processes is proof", "state/addresses.go",
+		"a.Processes) != No", "a.Processes) == Yes", scripts},
+	{"address: a sandbox that is being made loses it", "state/addresses.go",
+		"!known || ", "known && ", scripts},
+
 	// Each wait for the disk: where a rule asks for it, and where the driver carries it out.
 	{"disk: start", "state/guard.go",
 		"s.sync(BeforeForwarding) // the intent", "//", diskWaits},

@@ -25,6 +25,8 @@ mode: Observe
 reclaim-grace: 0
 retention: 1h30m
 keep-terminated-pod-volumes: yes
+cni-bin-dir: /a/plugins
+cni-cache-dir: ""
 metrics-address: :9464
 log-level: debug
 `
@@ -33,7 +35,7 @@ func TestEveryKey(t *testing.T) {
 	want := Config{
 		Listen: "/a/proxy.sock", RuntimeEndpoint: "/a/runtime.sock", StateDir: "/a/state", KubeletRoot: "/a/kubelet",
 		Kubeconfig: "/a/kubelet.conf", NodeName: "007", Mode: Observe, Retention: 90 * time.Minute,
-		KeepTerminatedPodVolumes: true, MetricsAddress: ":9464", LogLevel: zapcore.DebugLevel,
+		KeepTerminatedPodVolumes: true, MetricsAddress: ":9464", LogLevel: zapcore.DebugLevel, CNIBinDir: "/a/plugins",
 	}
 	if got, err := parseText(everyKey); err != nil || got != want {
 		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)

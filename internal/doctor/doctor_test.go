@@ -25,6 +25,14 @@ func TestExamine(t *testing.T) {
 	}{
 		"all is well": {func(n *testNode) { containerd(n); n.proxy(true, nil); n.kubeletAt(proxySocket) }, nil},
 		"the kubelet is built into another program": {func(n *testNode) { containerd(n); n.proxy(true, nil) }, nil},
+		"a pod is stuck": {
+			func(n *testNode) {
+				containerd(n)
+				n.proxy(true, nil, &adminpb.Pod{Name: "kept", Held: []string{"by a setting"}},
+					&adminpb.Pod{Uid: "u", Namespace: "ns", Name: "job", Stuck: []string{"csi volume data: no plugin"}})
+			},
+			[]string{"warning reclaiming: pod ns/job is stuck with csi volume data: no plugin*inspect u"},
+		},
 		"before the first start": {
 			func(n *testNode) { containerd(n); n.kubeletAt(containerdSocket, "--kubeconfig=$kubelet.conf") },
 			[]string{notRunning, "warning kubelet: goes straight*at unix://$" + proxySocket + ",*", "warning sources: *set kubeconfig: $kubelet.conf"},

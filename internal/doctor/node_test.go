@@ -109,6 +109,11 @@ type fakeProxy struct {
 	adminpb.UnimplementedAdminServer
 	status *adminpb.StatusResponse
 	called bool
+	pods   []*adminpb.Pod
+}
+
+func (p fakeProxy) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
+	return &adminpb.ListPodsResponse{Pods: p.pods}, nil
 }
 
 func (p fakeProxy) Status(context.Context, *adminpb.StatusRequest) (*adminpb.StatusResponse, error) {
@@ -122,7 +127,7 @@ func (p fakeProxy) Status(context.Context, *adminpb.StatusRequest) (*adminpb.Sta
 }
 
 // proxy serves a healthy status with the given changes, as if a kubelet called it or not.
-func (n *testNode) proxy(called bool, changes *adminpb.StatusResponse) {
+func (n *testNode) proxy(called bool, changes *adminpb.StatusResponse, pods ...*adminpb.Pod) {
 	status := &adminpb.StatusResponse{Version: "v1", Mode: config.Enforce, StateDir: n.Config.StateDir, KubeletRoot: n.Config.KubeletRoot}
 	for _, socket := range []string{containerdSocket, crioSuffix} {
 		if _, err := os.Stat(n.path(socket)); err == nil {
@@ -135,7 +140,9 @@ func (n *testNode) proxy(called bool, changes *adminpb.StatusResponse) {
 		status.Settings = running.Settings()
 	}
 	proto.Merge(status, changes)
-	n.serve(proxySocket, func(s *grpc.Server) { adminpb.RegisterAdminServer(s, fakeProxy{status: status, called: called}) })
+	n.serve(proxySocket, func(s *grpc.Server) {
+		adminpb.RegisterAdminServer(s, fakeProxy{status: status, called: called, pods: pods})
+	})
 	n.must(os.Symlink(n.Config.Listen, n.create(proxyLink)))
 }
 

@@ -53,7 +53,7 @@ func newUnit(t *testing.T) *unit {
 	must(t, err)
 	t.Cleanup(func() { u.stop(); _, _ = u.socket.Close(), listener.Close() })
 	t.Setenv("NOTIFY_SOCKET", "")
-	for _, key := range []string{"config", "listen", "state-dir", "kubelet-root"} {
+	for _, key := range []string{"config", "listen", "state-dir", "kubelet-root", "cni-cache-dir"} {
 		t.Setenv(config.VariablePrefix+strings.ToUpper(strings.ReplaceAll(key, "-", "_")), u.path(key))
 	}
 	return u
