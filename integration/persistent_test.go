@@ -37,7 +37,7 @@ func podsWithData(n *node.Node) []*corev1.Pod {
 
 	return []*corev1.Pod{
 		job("persistent", n.ClaimCSI(csiDriver, "own-csi")), job("inline", csiDriver.Inline()), job("local", n.ClaimLocal("own-local")),
-		podWithData("nfs", never, n.ExportAsNFS(nfsExport), node.Gate("nfs")),
+		job("deleted", csiDriver.Inline()), podWithData("nfs", never, n.ExportAsNFS(nfsExport), node.Gate("nfs")),
 		message, sharer, server,
 	}
 }
@@ -56,6 +56,8 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 		server := map[string]string{"server": uids["server"]}
 		before, address := keptBy(n, server), n.HoldingsOf("server", uids["server"]).Addresses
 		n.Kill(node.Kubelet)
+		// The kubelet will know of this pod only from its directory.
+		n.ForceDelete("deleted")
 
 		finish := func(t *testing.T, n *node.Node, pod, mount string) {
 			mounts := n.Mounts(uids[pod])
@@ -72,8 +74,8 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 			expect(t, "the log tells what was given back", gaveBack(n, pod) != nil, true)
 		}
 		for _, job := range []struct{ pod, mount string }{
-			{"persistent", "~csi/own-csi"}, {"inline", "~csi/data"}, {"local", "~local-volume/own-local"},
-			{"message", "~empty-dir/data/last-words"}, {"sharer", "~csi/shared-csi"},
+			{"persistent", "~csi/own-csi"}, {"inline", "~csi/data"}, {"deleted", "~csi/data"},
+			{"local", "~local-volume/own-local"}, {"message", "~empty-dir/data/last-words"}, {"sharer", "~csi/shared-csi"},
 		} {
 			t.Run(job.pod, func(t *testing.T) { finish(t, n.With(t), job.pod, job.mount) })
 		}
@@ -85,9 +87,9 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 			expect(t, "the driver's calls", n.CSICalls(csiDriver, "own-csi"), []string{"stage", "publish", "unpublish"})
 			expect(t, "the kubelet's note of the volume is there", n.Exists(csiVolume(uids["persistent"], "own-csi/vol_data.json")), true)
 			expect(t, "what is left to the kubelet", n.LedgerPod("persistent").GetPod().GetLeft(), []string{"csi volume own-csi (staged)"})
-			expect(t, "pods counted as given back", reclaimedPods(n, "given_back"), 6)
+			expect(t, "pods counted as given back", reclaimedPods(n, "given_back"), 7)
 			expect(t, "pods counted as already gone", reclaimedPods(n, "already_gone"), 0)
-			expect(t, "volumes are counted", givenBack(n, "volumes") >= 7, true)
+			expect(t, "volumes are counted", givenBack(n, "volumes") >= 8, true)
 			expect(t, "doctor's warnings", reclaimWarnings(n), "")
 		}
 
@@ -119,7 +121,7 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 				finished = slices.DeleteFunc(finished, func(pod string) bool { return pod == "message" })
 			}
 			n.Delete(finished...)
-			for _, pod := range finished {
+			for _, pod := range append(finished, "deleted") {
 				n.Await("the directory of "+pod+" to go", func() bool { return !n.Exists(podDir(uids[pod])) })
 				expect(t, "the runs of "+pod, n.Runs(pod), 1)
 			}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -19,8 +20,9 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 )
 
-// csiPlugin is the daemon behind a CSIDriver. A persistent volume is a folder,
-// which is bound to its staging path and from there to each pod. An inline one is a tmpfs.
+// csiPlugin is the daemon behind a CSIDriver. A volume is a folder. A persistent
+// one is bound to its staging path, and from there to each pod. An inline one is
+// deleted when it is unpublished, so a second call gets NotFound, as from kubernetes-csi's hostpath driver.
 type csiPlugin struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
@@ -73,11 +75,7 @@ func (*csiPlugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesR
 
 func (p *csiPlugin) NodeStageVolume(_ context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
 	fmt.Println("stage", r.GetVolumeId())
-	data := p.driver.Data(r.GetVolumeId())
-	if err := os.MkdirAll(data, 0o755); err != nil {
-		return nil, err
-	}
-	return &csi.NodeStageVolumeResponse{}, mountOnce(data, r.GetStagingTargetPath(), "", unix.MS_BIND)
+	return &csi.NodeStageVolumeResponse{}, bindOnce(p.driver.Data(r.GetVolumeId()), r.GetStagingTargetPath())
 }
 
 func (*csiPlugin) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
@@ -85,15 +83,15 @@ func (*csiPlugin) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeR
 	return &csi.NodeUnstageVolumeResponse{}, unmountOnce(r.GetStagingTargetPath())
 }
 
-func (*csiPlugin) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (p *csiPlugin) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	fmt.Println("publish", r.GetVolumeId())
-	if r.GetStagingTargetPath() == "" {
-		return &csi.NodePublishVolumeResponse{}, mountOnce("tmpfs", r.GetTargetPath(), "tmpfs", 0)
+	if isInline(r.GetVolumeId()) {
+		return &csi.NodePublishVolumeResponse{}, bindOnce(p.driver.Data(r.GetVolumeId()), r.GetTargetPath())
 	}
 	if staged, err := mountinfo.Mounted(r.GetStagingTargetPath()); !staged {
 		return nil, status.Errorf(codes.FailedPrecondition, "the volume is not staged: %v", err)
 	}
-	return &csi.NodePublishVolumeResponse{}, mountOnce(r.GetStagingTargetPath(), r.GetTargetPath(), "", unix.MS_BIND)
+	return &csi.NodePublishVolumeResponse{}, bindOnce(r.GetStagingTargetPath(), r.GetTargetPath())
 }
 
 func (p *csiPlugin) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
@@ -108,28 +106,38 @@ func (p *csiPlugin) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublis
 	if p.fault() == CSIFails {
 		return nil, status.Error(codes.Internal, CSIFailure)
 	}
+	data := p.driver.Data(r.GetVolumeId())
+	if _, err := os.Stat(data); err != nil {
+		return nil, status.Error(codes.NotFound, err.Error())
+	}
 	if err := unmountOnce(r.GetTargetPath()); err != nil {
 		return nil, err
 	}
 	if err := os.Remove(r.GetTargetPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	if isInline(r.GetVolumeId()) {
+		return &csi.NodeUnpublishVolumeResponse{}, os.RemoveAll(data)
+	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
 }
+
+// isInline goes by the handle that the kubelet makes up for such a volume.
+func isInline(handle string) bool { return strings.HasPrefix(handle, "csi-") }
 
 func (p *csiPlugin) fault() CSIFault {
 	text, _ := os.ReadFile(p.driver.faultFile()) // no file is no fault
 	return CSIFault(text)
 }
 
-func mountOnce(source, target, kind string, flags uintptr) error {
-	if err := os.MkdirAll(target, 0o750); err != nil {
+func bindOnce(source, target string) error {
+	if err := errors.Join(os.MkdirAll(source, 0o755), os.MkdirAll(target, 0o750)); err != nil {
 		return err
 	}
 	if mounted, err := mountinfo.Mounted(target); mounted || err != nil {
 		return err
 	}
-	return unix.Mount(source, target, kind, flags, "")
+	return unix.Mount(source, target, "", unix.MS_BIND, "")
 }
 
 func unmountOnce(target string) error {
