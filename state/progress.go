@@ -125,8 +125,9 @@ func (in ReclaimTried) apply(s *step) {
 	if s.reclaimed() {
 		return // the try was only to see whether the kubelet has done its part
 	}
-	actions, holds := (&Pod{*s.pod}).Plan(in.Policy, in.Holdings)
-	more, wouldTake := in.unfinished(actions)
+	p := &Pod{*s.pod}
+	actions, holds := p.Plan(in.Policy, in.Holdings)
+	more, wouldTake := in.unfinished(p, actions)
 	s.Progress.Held, s.Progress.Stuck = nil, nil
 	for _, h := range append(holds, more...) {
 		h.Why = cmp.Or(in.Failed[Action(h.What)], h.Why)
@@ -151,7 +152,7 @@ func (in ReclaimTried) apply(s *step) {
 }
 
 // unfinished says what has become of the actions that are still planned after the try.
-func (in ReclaimTried) unfinished(actions []Action) (holds []Hold, things []string) {
+func (in ReclaimTried) unfinished(p *Pod, actions []Action) (holds []Hold, things []string) {
 	for _, action := range actions {
 		if failure := in.Failed[action]; failure != "" {
 			holds = append(holds, Hold{string(action), failure})
@@ -159,7 +160,7 @@ func (in ReclaimTried) unfinished(actions []Action) (holds []Hold, things []stri
 		}
 		before := len(holds)
 		for _, h := range in.Holdings[action] {
-			if h.releasable() {
+			if h.releasable() && p.MayRelease(h) {
 				holds, things = append(holds, Hold{h.Name, cmp.Or(when(in.Policy.Observe, observing), "it is still there")}), append(things, h.Name)
 			}
 		}

@@ -163,7 +163,7 @@ func holdings(words []string) Holdings {
 		parts := strings.Split(rest, ",")
 		all[Action(action)] = append(all[Action(action)], Holding{
 			Name: parts[0], Mounted: slices.Contains(parts, "mounted"), Foreign: slices.Contains(parts, "foreign"),
-			SharedWith: when(slices.Contains(parts, "shared"), "ns/other"),
+			Inline: slices.Contains(parts, "inline"), SharedWith: when(slices.Contains(parts, "shared"), "ns/other"),
 		})
 		if rest == "?" {
 			delete(all, Action(action))

@@ -101,6 +101,8 @@ var mutants = []mutant{
 	{"reclaim: it goes on beside a bypassing kubelet", "state/plan.go",
 		"case p.bypassing():", "case false:", driver("WhileAKubeletBypasses")},
 
+	{"reclaim: an inline volume is unpublished beside a kubelet", "state/plan.go",
+		"return !h.Inline ||", "return true ||", scripts},
 	{"address: a runtime that does not answer has lost the sandbox", "state/addresses.go",
 		"a.InRuntime != No", "a.InRuntime == Yes", scripts},
 	{"address: a container that may run does not keep it", "state/addresses.go",

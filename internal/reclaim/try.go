@@ -66,7 +66,7 @@ func (r *Reclaimer) try(ctx context.Context, p *state.Pod, task state.Task) stat
 			continue
 		}
 		for _, item := range items {
-			if item.Release != nil && due(action) {
+			if item.Release != nil && due(action) && p.MayRelease(item.Holding) {
 				if err := r.release(ctx, p, action, item); err != nil {
 					fail(action, fmt.Errorf("%s: %w", item.Name, err))
 				}

@@ -30,14 +30,17 @@ func (root KubeletRoot) list(p *state.Pod) ([]volumes.Volume, error) {
 func (root KubeletRoot) Volumes(_ context.Context, p *state.Pod) (items []Item, _ error) {
 	all, err := root.list(p)
 	for _, v := range all {
-		item := Item{Holding: state.Holding{Name: v.String(), Mounted: v.Mounted, Foreign: v.Kind == volumes.Foreign}}
+		item := Item{Holding: state.Holding{Name: v.String(), Mounted: v.Mounted, Foreign: v.Kind == volumes.Foreign, Inline: v.Inline()}}
+		release := func(ctx context.Context) error { return volumes.TearDown(ctx, root.Path, p.UID(), v) }
 		switch {
 		case v.Kind == volumes.Stray:
 			continue
 		case v.Fault != nil && v.Mounted:
 			item.Kept = v.Fault.Error()
 		case !item.Foreign:
-			item.Release = func(ctx context.Context) error { return volumes.TearDown(ctx, root.Path, p.UID(), v) }
+			item.Release = release
+		case v.Inline(): // a reboot has unmounted it, or a release was cut short
+			items = append(items, Item{Holding: item.Holding, Unseen: true, Release: release})
 		}
 		items = append(items, item)
 	}

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -13,12 +14,15 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/internal/csi"
 )
 
 const (
 	volDataFile, targetDir = "vol_data.json", "mount"
+	inlineMode             = "Ephemeral"
 	// maxVolData is a hundred times what the kubelet writes.
 	maxVolData = 64 << 10
 )
@@ -79,24 +83,41 @@ func readVolData(d *dir, uid string) (data volData, _ error) {
 	case !driverName.MatchString(data.Driver):
 		return data, fmt.Errorf("its %s names the driver %.64q, which none can be called", volDataFile, data.Driver)
 	// A plugin deletes an inline volume when it is unpublished. The kubelet derives its handle from the pod.
-	case data.Name != "" && data.Name != name, data.Mode == "Ephemeral" && data.Handle != "csi-"+digest(uid+name):
+	case data.Name != "" && data.Name != name, data.Mode == inlineMode && data.Handle != "csi-"+digest(uid+name):
 		return data, errors.New("its " + volDataFile + " is another volume's or another pod's")
 	}
 	return data, nil
 }
 
-// unpublish leaves vol_data.json, from which the kubelet learns what to unstage.
+// Inline reports whether it is a CSI volume that its plugin deletes when it is unpublished.
+func (v Volume) Inline() bool { return v.Fault == nil && v.data.Mode == inlineMode }
+
+// unpublish leaves vol_data.json, from which the returning kubelet learns what to
+// unpublish again and to unstage. But some plugins have forgotten an inline volume by
+// then, and the kubelet would repeat its call for ever. So the proxy makes that
+// second call first, and takes the file away if the answer is NotFound.
 func unpublish(ctx context.Context, root string, pod *dir, v Volume) error {
 	// A plugin knows the volume by the path that the kubelet gave it, symlinks and all.
 	target := filepath.Join(root, "pods", filepath.Base(pod.path), v.path, targetDir)
-	if err := csi.Unpublish(ctx, filepath.Join(root, "plugins_registry"), v.data.Driver, v.data.Handle, target); err != nil {
-		return err
+	call := func() error {
+		return csi.Unpublish(ctx, filepath.Join(root, "plugins_registry"), v.data.Driver, v.data.Handle, target)
+	}
+	answer := call()
+	if answer == nil && v.Inline() {
+		answer = call()
 	}
 	left, err := mountsIn(filepath.Join(pod.path, v.path))
-	if len(left) > 0 {
-		return fmt.Errorf("plugin %s has unpublished it, but it is still mounted", v.data.Driver)
+	switch {
+	case err != nil:
+		return err
+	case len(left) > 0:
+		return cmp.Or(answer, fmt.Errorf("plugin %s has unpublished it, but it is still mounted", v.data.Driver))
+	case status.Code(answer) != codes.NotFound:
+		return answer
+	case v.Inline():
+		return removeFolder(pod, v, func(*dir) error { return nil })
 	}
-	return err
+	return nil
 }
 
 // RemoveDamaged removes a CSI volume's folder that holds only a damaged
@@ -108,8 +129,18 @@ func RemoveDamaged(root, uid string, v Volume) error {
 		return err
 	}
 	defer pod.close()
-	err = pod.in(v.path, func(d *dir) error {
+	return removeFolder(pod, v, func(d *dir) error {
 		if _, err := readVolData(d, uid); !errors.Is(err, ErrDamaged) {
+			return cmp.Or(err, errors.New("its "+volDataFile+" has changed"))
+		}
+		return nil
+	})
+}
+
+// removeFolder removes a CSI volume's folder if check agrees, and if no data is in it.
+func removeFolder(pod *dir, v Volume, check func(*dir) error) error {
+	err := pod.in(v.path, func(d *dir) error {
+		if err := check(d); err != nil {
 			return err
 		}
 		names, err := d.file.Readdirnames(0)

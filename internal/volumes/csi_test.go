@@ -12,6 +12,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 )
 
@@ -20,9 +22,9 @@ type plugin struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
 
-	name     string
-	unmounts bool
-	asked    atomic.Pointer[csi.NodeUnpublishVolumeRequest]
+	name              string
+	unmounts, forgets bool
+	asked             atomic.Pointer[csi.NodeUnpublishVolumeRequest]
 }
 
 func (p *plugin) GetInfo(ctx context.Context, _ *registration.InfoRequest) (*registration.PluginInfo, error) {
@@ -33,8 +35,8 @@ func (p *plugin) GetInfo(ctx context.Context, _ *registration.InfoRequest) (*reg
 }
 
 func (p *plugin) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVolumeRequest) (_ *csi.NodeUnpublishVolumeResponse, err error) {
-	if p.asked.Store(req); p.unmounts {
-		err = unix.Unmount(req.GetTargetPath(), 0)
+	if p.asked.Store(req); p.unmounts && unix.Unmount(req.GetTargetPath(), 0) != nil && p.forgets {
+		err = status.Error(codes.NotFound, "no such volume")
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, err
 }
@@ -79,6 +81,22 @@ func TestUnpublishing(t *testing.T) {
 	if req := sound.asked.Load(); req.GetVolumeId() != "handle" || req.GetTargetPath() != n.root+"/pods/"+uid+"/"+csiDir+"pv/mount" {
 		t.Errorf("the plugin was asked %v, which is not how the kubelet spells it", req)
 	}
+}
+
+// Nothing may be left for the kubelet to unpublish again.
+func TestAForgottenInlineVolume(t *testing.T) {
+	n := newNode(t)
+	n.register(&plugin{name: "d", unmounts: true, forgets: true})
+	for _, name := range []string{"cut-short", "mounted"} {
+		n.note(name, volDataOf(name, "d", "csi-"+digest(uid+name), "Ephemeral"))
+	}
+	n.bind(n.data, csiDir+"mounted/mount")
+	volumes, err := List(n.root, uid)
+	must(t, err)
+	for _, v := range volumes {
+		must(t, TearDown(t.Context(), n.root, uid, v))
+	}
+	n.expect(false, csiDir+"cut-short", csiDir+"mounted")
 }
 
 func TestAnAbsentPluginIsNamed(t *testing.T) {

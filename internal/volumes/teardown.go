@@ -33,7 +33,7 @@ func TearDown(ctx context.Context, root, uid string, v Volume) error {
 			}
 			return d.rmdir(v.name())
 		})
-	case v.Kind == Published:
+	case v.Kind == Published || v.Inline():
 		return unpublish(ctx, root, pod, v)
 	}
 	return errors.New("only the kubelet can tear it down")
