@@ -163,9 +163,10 @@ func list(root string, pod *dir) (volumes []Volume, _ error) {
 		}
 		for _, path := range paths {
 			v := Volume{Kind: Foreign, path: path, Mounted: area.name == devicesDir || pod.mounts.reach(filepath.Join(pod.path, path))}
-			if area.name == subpathsDir {
+			switch area.name {
+			case subpathsDir:
 				v.Kind = Subpath
-			} else if area.name == volumesDir {
+			case volumesDir:
 				v.classify(root, pod)
 			}
 			volumes = append(volumes, v)
