@@ -40,7 +40,7 @@ type Trace struct {
 	Name   string `json:"name,omitempty"`
 	// Attempt is that container's.
 	Attempt uint32 `json:"attempt,omitempty"`
-	// Timeout is a stop's grace period, or for how long the runtime may be at a start.
+	// Timeout is a stop's grace period, or for how long the runtime may be at a start that is cut.
 	Timeout time.Duration `json:"timeout,omitempty"`
 	Began   time.Time     `json:"began"`
 	// Cut is when the call was first found to have lost its proxy or its caller. It is zero while it is served.
@@ -57,7 +57,7 @@ func (t Trace) Expired(now time.Time) bool {
 // Concerns reports whether t may be a reason to refuse the call c.
 func (t Trace) Concerns(c Trace) bool {
 	if c.Verb == CreateContainer {
-		return t.Verb == StartContainer && t.unheardBy(c) && c.Began.Sub(t.Began) < t.Timeout+staleSync || t.RepeatedBy(c)
+		return t.Verb == StartContainer && t.unheardBy(c) && t.mayGoOn(c.Began.Add(-staleSync)) || t.RepeatedBy(c)
 	}
 	return !t.Cut.IsZero() && (t.Verb == Serve || t.Caller == c.Caller && (t.Verb == Hook || t.Verb == StopContainer))
 }
@@ -137,8 +137,10 @@ func AfterCut(c Trace, traces []Trace, containers map[string]Status) (why string
 
 // RepeatedBy reports whether c asks for a sandbox or container that t may still be making, or may have made unheard.
 func (t Trace) RepeatedBy(c Trace) bool {
-	return t.Verb == c.Verb && t.Target == c.Target && t.Name == c.Name && !t.Refused && t.unheardBy(c) && c.Began.Sub(t.Began) < t.Timeout
+	return t.Verb == c.Verb && t.Target == c.Target && t.Name == c.Name && !t.Refused && t.unheardBy(c) && t.mayGoOn(c.Began)
 }
+
+func (t Trace) mayGoOn(at time.Time) bool { return t.Cut.IsZero() || at.Sub(t.Began) < t.Timeout }
 
 func (t Trace) unheardBy(c Trace) bool { return !t.Cut.IsZero() || t.Caller != c.Caller }
 

@@ -32,12 +32,14 @@ func TestAfterCut(t *testing.T) {
 			{0, "created", main}, {0, "cut", start}, {s, "fails", create("main")}, {0, "passes", create("sidecar")}, {time.Minute, "fails", create("main")},
 			{s, "exited", main}, {0, "fails", create("main")}, {10 * s, "passes", create("main")},
 		},
-		"a start whose kubelet has ended": {{0, "created", main}, {0, "served", earlier(start)}, {s, "fails", create("main")}, {s, "fails", create("main")}},
+		"a start whose kubelet has ended": {
+			{0, "created", main}, {0, "served", earlier(start)}, {s, "fails", create("main")}, {s, "fails", create("main")}, {3 * time.Minute, "fails", create("main")},
+		},
 		"a creation that was cut": {
 			{0, "cut", attempt(1)}, {s, "fails", attempt(2)}, {0, "passes", create("sidecar")},
 			{s, "made", attempt(1)}, {0, "fails", attempt(1)}, {0, "passes", attempt(2)},
 		},
-		"a creation whose kubelet has ended": {{0, "served", earlier(attempt(1))}, {s, "fails", attempt(2)}},
+		"a creation whose kubelet has ended": {{0, "served", earlier(attempt(1))}, {s, "fails", attempt(2)}, {3 * time.Minute, "fails", attempt(2)}},
 		"a creation that came to nothing":    {{0, "cut", attempt(1)}, {2 * time.Minute, "passes", attempt(1)}},
 		"a start that came to nothing":       {{0, "created", main}, {0, "cut", start}, {2 * time.Minute, "passes", create("main")}},
 		"a restart long after a start":       {{0, "cut", start}, {0, "exited", main}, {3 * time.Minute, "passes", create("main")}},
