@@ -35,6 +35,9 @@ func TestSimulation(t *testing.T) {
 			w.faulty, w.apiSynced = true, w.draw("api", 3) > 0
 			w.startProxy()
 			w.startKubelet(false, false)
+			if w.draw("early", 3) == 0 {
+				w.rebootAmidStarts()
+			}
 			for range 50 {
 				w.pass(w.upTo("pause", 4*time.Second))
 				w.expectRunningPodsActive()
@@ -224,6 +227,17 @@ func (w *world) reboot() {
 		p.ended, p.exitCode = true, -1
 	}
 	w.runtime.Lose()
+}
+
+// rebootAmidStarts cuts the power just after one of the first containers is created or
+// started. Chance alone seldom does, as a pod spends only moments half started.
+func (w *world) rebootAmidStarts() {
+	ran := func(p *process) bool { return p.ran }
+	steps, deadline := 1+w.draw("steps", 12), time.Now().Add(10*time.Second)
+	for len(w.processes)+len(w.processesThat(ran)) < steps && time.Now().Before(deadline) {
+		w.pass(5 * time.Millisecond)
+	}
+	w.reboot()
 }
 
 // moveRoot copies the kubelet's root to a new disk, and empties the old one before it mounts that.
