@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -70,10 +71,11 @@ func (r Runtime) invoke(ctx context.Context, method string, req Raw) (*answer, e
 // gives a broken connection one that the runtime uses too. But only the runtime
 // sends metadata, and a call that found no connection has no peer.
 func (a *answer) outcome(ctx context.Context, err error) state.Outcome {
+	deadline, bounded := ctx.Deadline() // the runtime's timer for it may fire before that of ctx
 	switch code := status.Code(err); {
 	case err == nil:
 		return state.Done
-	case ctx.Err() != nil:
+	case ctx.Err() != nil || bounded && !time.Now().Before(deadline):
 		return state.Abandoned
 	case code == codes.Canceled || code == codes.DeadlineExceeded:
 		return state.NoAnswer

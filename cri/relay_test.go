@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -69,5 +70,38 @@ func TestOnlyTheRuntimesOwnErrorIsARejection(t *testing.T) {
 				t.Errorf("want outcome %d with code %s, got %d with %v", c.want, c.code, got, err)
 			}
 		})
+	}
+}
+
+// lateTimer has a deadline, and leaves it to the runtime to notice that it has passed.
+type lateTimer struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c lateTimer) Deadline() (time.Time, bool) { return c.deadline, true }
+
+func TestACallIsAbandonedAtItsDeadlineThoughTheRuntimeNoticesFirst(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const socket = "/proc/self/cwd/runtime.sock"
+	runtime := fakeruntime.New("containerd", "v2.0.0")
+	runtime.SetHook(func(ctx context.Context, _, _ string) error {
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	stop, err := runtime.Serve(socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stop()
+	conn, err := Dial(socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	ctx := lateTimer{t.Context(), time.Now().Add(100 * time.Millisecond)}
+	got, err := Runtime{conn}.TearDown(ctx, state.Remove, state.Container, "id")
+	if got != state.Abandoned {
+		t.Errorf("want outcome %d, got %d with %v", state.Abandoned, got, err)
 	}
 }
