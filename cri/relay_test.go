@@ -17,7 +17,17 @@ import (
 type midCall struct {
 	// crash and leave end the runtime and the caller, and return when the runtime's side of the call has ended.
 	crash, leave func() error
+	// wait returns when the runtime's side of the call has ended by itself.
+	wait func() error
 }
+
+// lateTimer has a deadline, and leaves it to the runtime to notice that it has passed.
+type lateTimer struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c lateTimer) Deadline() (time.Time, bool) { return c.deadline, true }
 
 func TestOnlyTheRuntimesOwnErrorIsARejection(t *testing.T) {
 	answer := func(code codes.Code) func(midCall) error {
@@ -25,17 +35,19 @@ func TestOnlyTheRuntimesOwnErrorIsARejection(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		runtime func(midCall) error // nil if it is down
+		timeout time.Duration       // 0 for none
 		code    codes.Code
 		want    state.Outcome
 	}{
-		"success":                         {answer(codes.OK), codes.OK, state.Done},
-		"an error":                        {answer(codes.Unknown), codes.Unknown, state.Rejected},
-		"the runtime's own Unavailable":   {answer(codes.Unavailable), codes.Unavailable, state.Rejected},
-		"a runtime that is down":          {nil, codes.Unavailable, state.Rejected},
-		"a runtime that dies in the call": {func(m midCall) error { return m.crash() }, codes.Unavailable, state.NoAnswer},
-		"a timeout in the runtime":        {answer(codes.DeadlineExceeded), codes.DeadlineExceeded, state.NoAnswer},
-		"a cancellation in the runtime":   {answer(codes.Canceled), codes.Canceled, state.NoAnswer},
-		"a caller that leaves":            {func(m midCall) error { return m.leave() }, codes.Canceled, state.Abandoned},
+		"success":                         {answer(codes.OK), 0, codes.OK, state.Done},
+		"an error":                        {answer(codes.Unknown), 0, codes.Unknown, state.Rejected},
+		"the runtime's own Unavailable":   {answer(codes.Unavailable), 0, codes.Unavailable, state.Rejected},
+		"a runtime that is down":          {nil, 0, codes.Unavailable, state.Rejected},
+		"a runtime that dies in the call": {func(m midCall) error { return m.crash() }, 0, codes.Unavailable, state.NoAnswer},
+		"a timeout in the runtime":        {answer(codes.DeadlineExceeded), 0, codes.DeadlineExceeded, state.NoAnswer},
+		"a cancellation in the runtime":   {answer(codes.Canceled), 0, codes.Canceled, state.NoAnswer},
+		"a caller that leaves":            {func(m midCall) error { return m.leave() }, 0, codes.Canceled, state.Abandoned},
+		"a deadline, seen by the runtime": {func(m midCall) error { return m.wait() }, 100 * time.Millisecond, codes.DeadlineExceeded, state.Abandoned},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Chdir(t.TempDir()) // whose path may be too long for a socket
@@ -57,7 +69,7 @@ func TestOnlyTheRuntimesOwnErrorIsARejection(t *testing.T) {
 							return ctx.Err()
 						}
 					}
-					return c.runtime(midCall{crash: cut(stop), leave: cut(leave)})
+					return c.runtime(midCall{crash: cut(stop), leave: cut(leave), wait: cut(func() {})})
 				})
 			}
 			conn, err := Dial(socket)
@@ -65,43 +77,13 @@ func TestOnlyTheRuntimesOwnErrorIsARejection(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer conn.Close()
+			if c.timeout > 0 {
+				ctx = lateTimer{ctx, time.Now().Add(c.timeout)}
+			}
 			got, err := Runtime{conn}.TearDown(ctx, state.Remove, state.Container, "id")
 			if got != c.want || status.Code(err) != c.code {
 				t.Errorf("want outcome %d with code %s, got %d with %v", c.want, c.code, got, err)
 			}
 		})
-	}
-}
-
-// lateTimer has a deadline, and leaves it to the runtime to notice that it has passed.
-type lateTimer struct {
-	context.Context
-	deadline time.Time
-}
-
-func (c lateTimer) Deadline() (time.Time, bool) { return c.deadline, true }
-
-func TestACallIsAbandonedAtItsDeadlineThoughTheRuntimeNoticesFirst(t *testing.T) {
-	t.Chdir(t.TempDir())
-	const socket = "/proc/self/cwd/runtime.sock"
-	runtime := fakeruntime.New("containerd", "v2.0.0")
-	runtime.SetHook(func(ctx context.Context, _, _ string) error {
-		<-ctx.Done()
-		return ctx.Err()
-	})
-	stop, err := runtime.Serve(socket)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer stop()
-	conn, err := Dial(socket)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
-	ctx := lateTimer{t.Context(), time.Now().Add(100 * time.Millisecond)}
-	got, err := Runtime{conn}.TearDown(ctx, state.Remove, state.Container, "id")
-	if got != state.Abandoned {
-		t.Errorf("want outcome %d, got %d with %v", state.Abandoned, got, err)
 	}
 }
