@@ -33,7 +33,7 @@ func ParseRun(req Raw) (state.Call, Made, error) {
 	config := r.GetConfig()
 	call := state.Call{
 		Verb: state.RunSandbox, Pod: identity(config.GetMetadata(), config.GetAnnotations()),
-		Attempt: config.GetMetadata().GetAttempt(), Cgroup: config.GetLinux().GetCgroupParent(),
+		Attempt: config.GetMetadata().GetAttempt(), Cgroup: config.GetLinux().GetCgroupParent(), LogDir: config.GetLogDirectory(),
 	}
 	return call, func(id string) state.Status {
 		return sandboxRecord(&runtimeapi.PodSandboxStatus{
@@ -119,9 +119,12 @@ func sandboxRecord(s *runtimeapi.PodSandboxStatus) state.Status {
 }
 
 func containerRecord(s *runtimeapi.ContainerStatus) state.Status {
+	wire := keptContainer(s) // which cuts secrets out of the message
 	return state.Status{
 		Kind: state.Container, ID: s.GetId(), Name: s.GetMetadata().GetName(), Attempt: s.GetMetadata().GetAttempt(),
 		State: stateOf(state.Container, int32(s.GetState())), CreatedAt: s.GetCreatedAt(),
-		ExitCode: s.GetExitCode(), Reason: s.GetReason(), LogPath: s.GetLogPath(), Wire: keptContainer(s),
+		ExitCode: s.GetExitCode(), Reason: s.GetReason(), LogPath: s.GetLogPath(), Wire: wire,
+		Image: cmp.Or(s.GetImage().GetUserSpecifiedImage(), s.GetImage().GetImage()), Message: s.GetMessage(),
+		StartedAt: s.GetStartedAt(), FinishedAt: s.GetFinishedAt(),
 	}
 }

@@ -59,7 +59,7 @@ func Nudge(id string, pod state.Identity) state.Tombstone {
 func NeverStarted(s state.Status, pod state.Identity, now time.Time) state.Status {
 	status := madeUp(s.ID, s.Name, pod, now.UnixNano())
 	status.FinishedAt, status.Message = status.GetCreatedAt(), "The pod's sandbox ended before this container was started."
-	s.CreatedAt, s.Wire = status.GetCreatedAt(), keptContainer(status)
+	s.CreatedAt, s.Message, s.Wire = status.GetCreatedAt(), status.GetMessage(), keptContainer(status)
 	return s
 }
 

@@ -36,7 +36,7 @@ func keptSandbox(s *runtimeapi.PodSandboxStatus) []byte {
 func keptContainer(s *runtimeapi.ContainerStatus) []byte {
 	maps.DeleteFunc(s.Annotations, secret)
 	maps.DeleteFunc(s.GetImage().GetAnnotations(), secret)
-	if s.Message = withoutArguments(s.GetMessage()); len(s.GetMessage()) > maxText {
+	if s.Message = WithoutArguments(s.GetMessage()); len(s.GetMessage()) > maxText {
 		s.Message = strings.ToValidUTF8(s.GetMessage()[:maxText], "")
 	}
 	if proto.Size(s) > largeStatus {
@@ -73,8 +73,8 @@ var (
 	quotesVariable = regexp.MustCompile(`(?is)(environment variable|\bsetenv\b).*`)
 )
 
-// withoutArguments cuts a program's arguments and any variable out of the message of a failed start.
-func withoutArguments(message string) string {
+// WithoutArguments cuts a program's arguments and any variable out of the message of a failed start.
+func WithoutArguments(message string) string {
 	if found := quotesProgram.FindStringSubmatch(message); found != nil {
 		quoted := found[1] + found[2]
 		plain, _ := strconv.Unquote(`"` + quoted + `"`) // runc repeats it so

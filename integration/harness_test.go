@@ -34,7 +34,7 @@ func driveUntil(ending string) error {
 }
 
 func TestNodeLeavesNothingBehind(t *testing.T) {
-	if err := node.Supported(node.Config{}); err != nil {
+	if err := node.Supported(); err != nil {
 		node.Skip(t, err)
 	}
 	must := func(t *testing.T, err error) {

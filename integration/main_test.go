@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(driveUntil(ending))
 	}
 	// A build in the middle of a test would use up its patience.
-	if node.Supported(protected) == nil {
+	if node.Supported() == nil {
 		for _, tool := range []programs.Tool{programs.Kubelet(""), programs.Etcd, programs.ControlPlane, programs.Crictl} {
 			if _, err := tool.Dir(); err != nil {
 				log.Fatal(err)

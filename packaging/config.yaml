@@ -1,4 +1,5 @@
 # Settings of cri-ledger. The keys are the flags of `cri-ledger serve --help`.
+# `cri-ledger enable` adds those that it finds.
 # Check a change with `cri-ledger doctor`, then `systemctl reload cri-ledger`.
 
 # enforce, or observe to change nothing and report what would be done.

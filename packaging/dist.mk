@@ -2,5 +2,5 @@ ARCHES ?= amd64 arm64
 
 .PHONY: dist
 
-dist: ## Build tarballs, debs and rpms of static binaries into dist/
+dist: ## Build tarballs, debs, rpms, an OCI image and its DaemonSet into dist/
 	packaging/dist '$(VERSION)' dist $(ARCHES)

@@ -15,6 +15,7 @@ package adminpb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -58,7 +59,13 @@ type Pod struct {
 	// What only the kubelet can remove, such as a staged volume or a raw block device.
 	Left []string `protobuf:"bytes,15,rep,name=left,proto3" json:"left,omitempty"`
 	// What of held and left will not go until someone acts, and why.
-	Stuck         []string `protobuf:"bytes,16,rep,name=stuck,proto3" json:"stuck,omitempty"`
+	Stuck []string `protobuf:"bytes,16,rep,name=stuck,proto3" json:"stuck,omitempty"`
+	// Its controller as KIND/NAME, if a pod source has given one.
+	Owner string `protobuf:"bytes,17,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Set once its containers have ended, sidecars apart: the first code that is not 0, or else 0.
+	ExitCode *int32 `protobuf:"varint,18,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	// The containers that run, or that are lost and may.
+	Running       []string `protobuf:"bytes,19,rep,name=running,proto3" json:"running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -205,6 +212,27 @@ func (x *Pod) GetStuck() []string {
 	return nil
 }
 
+func (x *Pod) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Pod) GetExitCode() int32 {
+	if x != nil && x.ExitCode != nil {
+		return *x.ExitCode
+	}
+	return 0
+}
+
+func (x *Pod) GetRunning() []string {
+	if x != nil {
+		return x.Running
+	}
+	return nil
+}
+
 // Record is a sandbox or a container.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -220,7 +248,14 @@ type Record struct {
 	// The runtime no longer has it.
 	Lost bool `protobuf:"varint,7,opt,name=lost,proto3" json:"lost,omitempty"`
 	// It was removed through the proxy.
-	Hidden        bool `protobuf:"varint,8,opt,name=hidden,proto3" json:"hidden,omitempty"`
+	Hidden bool `protobuf:"varint,8,opt,name=hidden,proto3" json:"hidden,omitempty"`
+	// The rest is a container's.
+	Image      string                 `protobuf:"bytes,9,opt,name=image,proto3" json:"image,omitempty"`
+	StartedAt  *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
+	Message    string                 `protobuf:"bytes,12,opt,name=message,proto3" json:"message,omitempty"`
+	// Who first asked to stop it: kubelet, cri-ledger, or another program with its process id.
+	StoppedBy     string `protobuf:"bytes,13,opt,name=stopped_by,json=stoppedBy,proto3" json:"stopped_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -309,6 +344,41 @@ func (x *Record) GetHidden() bool {
 		return x.Hidden
 	}
 	return false
+}
+
+func (x *Record) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Record) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *Record) GetFinishedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FinishedAt
+	}
+	return nil
+}
+
+func (x *Record) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Record) GetStoppedBy() string {
+	if x != nil {
+		return x.StoppedBy
+	}
+	return ""
 }
 
 type Event struct {
@@ -582,6 +652,535 @@ func (x *InspectPodResponse) GetHistory() []*Event {
 	return nil
 }
 
+type GetLogRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pod   string                 `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	// May be empty if the log of only one container was kept.
+	Container     string `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLogRequest) Reset() {
+	*x = GetLogRequest{}
+	mi := &file_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLogRequest) ProtoMessage() {}
+
+func (x *GetLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLogRequest.ProtoReflect.Descriptor instead.
+func (*GetLogRequest) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetLogRequest) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *GetLogRequest) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+type GetLogResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the container wrote to its standard output and error.
+	Text          []byte `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLogResponse) Reset() {
+	*x = GetLogResponse{}
+	mi := &file_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLogResponse) ProtoMessage() {}
+
+func (x *GetLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLogResponse.ProtoReflect.Descriptor instead.
+func (*GetLogResponse) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetLogResponse) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+// Call is a CRI call. Of its request, only the fields below are told.
+type Call struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Method string                 `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	// The pod, if the call is about one.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Uid       string `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	Container string `protobuf:"bytes,5,opt,name=container,proto3" json:"container,omitempty"`
+	// The image, if the call pulls one.
+	Image string `protobuf:"bytes,6,opt,name=image,proto3" json:"image,omitempty"`
+	// kubelet, cri-ledger, or another program with its process id.
+	Caller    string                 `protobuf:"bytes,7,opt,name=caller,proto3" json:"caller,omitempty"`
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	// How long it took, or has taken so far.
+	Duration *durationpb.Duration `protobuf:"bytes,9,opt,name=duration,proto3" json:"duration,omitempty"`
+	// It is in flight, and long past any grace period that it has.
+	Stuck bool `protobuf:"varint,10,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	// The gRPC status code and message of one that has ended.
+	Code  string `protobuf:"bytes,11,opt,name=code,proto3" json:"code,omitempty"`
+	Error string `protobuf:"bytes,12,opt,name=error,proto3" json:"error,omitempty"`
+	// How many calls about the same thing ended so. The other fields are of the latest.
+	Count         int32 `protobuf:"varint,13,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call) Reset() {
+	*x = Call{}
+	mi := &file_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call) ProtoMessage() {}
+
+func (x *Call) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call.ProtoReflect.Descriptor instead.
+func (*Call) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Call) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *Call) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Call) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Call) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Call) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *Call) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Call) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *Call) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *Call) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *Call) GetStuck() bool {
+	if x != nil {
+		return x.Stuck
+	}
+	return false
+}
+
+func (x *Call) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Call) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Call) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type ListCallsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCallsRequest) Reset() {
+	*x = ListCallsRequest{}
+	mi := &file_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCallsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCallsRequest) ProtoMessage() {}
+
+func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
+func (*ListCallsRequest) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{10}
+}
+
+type ListCallsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In flight, oldest first.
+	Calls []*Call `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// Slow or failed, in the order in which they ended.
+	Recent        []*Call `protobuf:"bytes,2,rep,name=recent,proto3" json:"recent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCallsResponse) Reset() {
+	*x = ListCallsResponse{}
+	mi := &file_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCallsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCallsResponse) ProtoMessage() {}
+
+func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
+func (*ListCallsResponse) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListCallsResponse) GetCalls() []*Call {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *ListCallsResponse) GetRecent() []*Call {
+	if x != nil {
+		return x.Recent
+	}
+	return nil
+}
+
+// Incident is harm that comes of the runtime forgetting a container.
+type Incident struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Time      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Uid       string                 `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	Container string                 `protobuf:"bytes,5,opt,name=container,proto3" json:"container,omitempty"`
+	// "second run" or "wrong result".
+	Kind string `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
+	// If not, it happened.
+	Prevented     bool   `protobuf:"varint,7,opt,name=prevented,proto3" json:"prevented,omitempty"`
+	Detail        string `protobuf:"bytes,8,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Incident) Reset() {
+	*x = Incident{}
+	mi := &file_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Incident) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Incident) ProtoMessage() {}
+
+func (x *Incident) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Incident.ProtoReflect.Descriptor instead.
+func (*Incident) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Incident) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Incident) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Incident) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Incident) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Incident) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *Incident) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Incident) GetPrevented() bool {
+	if x != nil {
+		return x.Prevented
+	}
+	return false
+}
+
+func (x *Incident) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+type ListIncidentsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListIncidentsRequest) Reset() {
+	*x = ListIncidentsRequest{}
+	mi := &file_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIncidentsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIncidentsRequest) ProtoMessage() {}
+
+func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIncidentsRequest.ProtoReflect.Descriptor instead.
+func (*ListIncidentsRequest) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{13}
+}
+
+type ListIncidentsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Incidents []*Incident `protobuf:"bytes,1,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	// Pods of which the runtime lost a container that had run, with no incident.
+	HarmlessPrunes int32 `protobuf:"varint,2,opt,name=harmless_prunes,json=harmlessPrunes,proto3" json:"harmless_prunes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ListIncidentsResponse) Reset() {
+	*x = ListIncidentsResponse{}
+	mi := &file_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIncidentsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIncidentsResponse) ProtoMessage() {}
+
+func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIncidentsResponse.ProtoReflect.Descriptor instead.
+func (*ListIncidentsResponse) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListIncidentsResponse) GetIncidents() []*Incident {
+	if x != nil {
+		return x.Incidents
+	}
+	return nil
+}
+
+func (x *ListIncidentsResponse) GetHarmlessPrunes() int32 {
+	if x != nil {
+		return x.HarmlessPrunes
+	}
+	return 0
+}
+
 type ForgetPodRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pod   string                 `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
@@ -593,7 +1192,7 @@ type ForgetPodRequest struct {
 
 func (x *ForgetPodRequest) Reset() {
 	*x = ForgetPodRequest{}
-	mi := &file_admin_proto_msgTypes[7]
+	mi := &file_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +1204,7 @@ func (x *ForgetPodRequest) String() string {
 func (*ForgetPodRequest) ProtoMessage() {}
 
 func (x *ForgetPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[7]
+	mi := &file_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +1217,7 @@ func (x *ForgetPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetPodRequest.ProtoReflect.Descriptor instead.
 func (*ForgetPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{7}
+	return file_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ForgetPodRequest) GetPod() string {
@@ -645,7 +1244,7 @@ type ForgetPodResponse struct {
 
 func (x *ForgetPodResponse) Reset() {
 	*x = ForgetPodResponse{}
-	mi := &file_admin_proto_msgTypes[8]
+	mi := &file_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -657,7 +1256,7 @@ func (x *ForgetPodResponse) String() string {
 func (*ForgetPodResponse) ProtoMessage() {}
 
 func (x *ForgetPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[8]
+	mi := &file_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -670,7 +1269,7 @@ func (x *ForgetPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetPodResponse.ProtoReflect.Descriptor instead.
 func (*ForgetPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{8}
+	return file_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ForgetPodResponse) GetPod() *Pod {
@@ -691,7 +1290,7 @@ type SealPodRequest struct {
 
 func (x *SealPodRequest) Reset() {
 	*x = SealPodRequest{}
-	mi := &file_admin_proto_msgTypes[9]
+	mi := &file_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +1302,7 @@ func (x *SealPodRequest) String() string {
 func (*SealPodRequest) ProtoMessage() {}
 
 func (x *SealPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[9]
+	mi := &file_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +1315,7 @@ func (x *SealPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealPodRequest.ProtoReflect.Descriptor instead.
 func (*SealPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{9}
+	return file_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SealPodRequest) GetPod() string {
@@ -743,7 +1342,7 @@ type SealPodResponse struct {
 
 func (x *SealPodResponse) Reset() {
 	*x = SealPodResponse{}
-	mi := &file_admin_proto_msgTypes[10]
+	mi := &file_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +1354,7 @@ func (x *SealPodResponse) String() string {
 func (*SealPodResponse) ProtoMessage() {}
 
 func (x *SealPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[10]
+	mi := &file_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +1367,7 @@ func (x *SealPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealPodResponse.ProtoReflect.Descriptor instead.
 func (*SealPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{10}
+	return file_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SealPodResponse) GetPod() *Pod {
@@ -793,7 +1392,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_admin_proto_msgTypes[11]
+	mi := &file_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +1404,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[11]
+	mi := &file_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +1417,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{11}
+	return file_admin_proto_rawDescGZIP(), []int{19}
 }
 
 type StatusResponse struct {
@@ -854,7 +1453,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_admin_proto_msgTypes[12]
+	mi := &file_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -866,7 +1465,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[12]
+	mi := &file_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -879,7 +1478,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{12}
+	return file_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -997,7 +1596,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1608,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1621,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{13}
+	return file_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReloadRequest) GetEnvironment() []string {
@@ -1040,7 +1639,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_admin_proto_msgTypes[14]
+	mi := &file_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1651,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[14]
+	mi := &file_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1664,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{14}
+	return file_admin_proto_rawDescGZIP(), []int{22}
 }
 
 type Source struct {
@@ -1081,7 +1680,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_admin_proto_msgTypes[15]
+	mi := &file_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +1692,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[15]
+	mi := &file_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +1705,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{15}
+	return file_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Source) GetName() string {
@@ -1134,7 +1733,7 @@ var File_admin_proto protoreflect.FileDescriptor
 
 const file_admin_proto_rawDesc = "" +
 	"\n" +
-	"\vadmin.proto\x12\fcriledger.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x03\n" +
+	"\vadmin.proto\x12\fcriledger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x04\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1155,7 +1754,12 @@ const file_admin_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12\x12\n" +
 	"\x04left\x18\x0f \x03(\tR\x04left\x12\x14\n" +
-	"\x05stuck\x18\x10 \x03(\tR\x05stuck\"\xd0\x01\n" +
+	"\x05stuck\x18\x10 \x03(\tR\x05stuck\x12\x14\n" +
+	"\x05owner\x18\x11 \x01(\tR\x05owner\x12 \n" +
+	"\texit_code\x18\x12 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x18\n" +
+	"\arunning\x18\x13 \x03(\tR\arunningB\f\n" +
+	"\n" +
+	"_exit_code\"\x97\x03\n" +
 	"\x06Record\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1164,7 +1768,16 @@ const file_admin_proto_rawDesc = "" +
 	"\texit_code\x18\x05 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04lost\x18\a \x01(\bR\x04lost\x12\x16\n" +
-	"\x06hidden\x18\b \x01(\bR\x06hiddenB\f\n" +
+	"\x06hidden\x18\b \x01(\bR\x06hidden\x12\x14\n" +
+	"\x05image\x18\t \x01(\tR\x05image\x129\n" +
+	"\n" +
+	"started_at\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12;\n" +
+	"\vfinished_at\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"finishedAt\x12\x18\n" +
+	"\amessage\x18\f \x01(\tR\amessage\x12\x1d\n" +
+	"\n" +
+	"stopped_by\x18\r \x01(\tR\tstoppedByB\f\n" +
 	"\n" +
 	"_exit_code\"c\n" +
 	"\x05Event\x12.\n" +
@@ -1184,7 +1797,45 @@ const file_admin_proto_rawDesc = "" +
 	"\n" +
 	"containers\x18\x05 \x03(\v2\x14.criledger.v1.RecordR\n" +
 	"containers\x12-\n" +
-	"\ahistory\x18\x06 \x03(\v2\x13.criledger.v1.EventR\ahistory\":\n" +
+	"\ahistory\x18\x06 \x03(\v2\x13.criledger.v1.EventR\ahistory\"?\n" +
+	"\rGetLogRequest\x12\x10\n" +
+	"\x03pod\x18\x01 \x01(\tR\x03pod\x12\x1c\n" +
+	"\tcontainer\x18\x02 \x01(\tR\tcontainer\"$\n" +
+	"\x0eGetLogResponse\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\fR\x04text\"\xf6\x02\n" +
+	"\x04Call\x12\x16\n" +
+	"\x06method\x18\x01 \x01(\tR\x06method\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x1c\n" +
+	"\tcontainer\x18\x05 \x01(\tR\tcontainer\x12\x14\n" +
+	"\x05image\x18\x06 \x01(\tR\x05image\x12\x16\n" +
+	"\x06caller\x18\a \x01(\tR\x06caller\x129\n" +
+	"\n" +
+	"started_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
+	"\bduration\x18\t \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x14\n" +
+	"\x05stuck\x18\n" +
+	" \x01(\bR\x05stuck\x12\x12\n" +
+	"\x04code\x18\v \x01(\tR\x04code\x12\x14\n" +
+	"\x05error\x18\f \x01(\tR\x05error\x12\x14\n" +
+	"\x05count\x18\r \x01(\x05R\x05count\"\x12\n" +
+	"\x10ListCallsRequest\"i\n" +
+	"\x11ListCallsResponse\x12(\n" +
+	"\x05calls\x18\x01 \x03(\v2\x12.criledger.v1.CallR\x05calls\x12*\n" +
+	"\x06recent\x18\x02 \x03(\v2\x12.criledger.v1.CallR\x06recent\"\xe6\x01\n" +
+	"\bIncident\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x1c\n" +
+	"\tcontainer\x18\x05 \x01(\tR\tcontainer\x12\x12\n" +
+	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x1c\n" +
+	"\tprevented\x18\a \x01(\bR\tprevented\x12\x16\n" +
+	"\x06detail\x18\b \x01(\tR\x06detail\"\x16\n" +
+	"\x14ListIncidentsRequest\"v\n" +
+	"\x15ListIncidentsResponse\x124\n" +
+	"\tincidents\x18\x01 \x03(\v2\x16.criledger.v1.IncidentR\tincidents\x12'\n" +
+	"\x0fharmless_prunes\x18\x02 \x01(\x05R\x0eharmlessPrunes\":\n" +
 	"\x10ForgetPodRequest\x12\x10\n" +
 	"\x03pod\x18\x01 \x01(\tR\x03pod\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"8\n" +
@@ -1225,11 +1876,14 @@ const file_admin_proto_rawDesc = "" +
 	"\x06Source\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06synced\x18\x02 \x01(\bR\x06synced\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error2\xc3\x03\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error2\xb0\x05\n" +
 	"\x05Admin\x12I\n" +
 	"\bListPods\x12\x1d.criledger.v1.ListPodsRequest\x1a\x1e.criledger.v1.ListPodsResponse\x12O\n" +
 	"\n" +
-	"InspectPod\x12\x1f.criledger.v1.InspectPodRequest\x1a .criledger.v1.InspectPodResponse\x12L\n" +
+	"InspectPod\x12\x1f.criledger.v1.InspectPodRequest\x1a .criledger.v1.InspectPodResponse\x12C\n" +
+	"\x06GetLog\x12\x1b.criledger.v1.GetLogRequest\x1a\x1c.criledger.v1.GetLogResponse\x12L\n" +
+	"\tListCalls\x12\x1e.criledger.v1.ListCallsRequest\x1a\x1f.criledger.v1.ListCallsResponse\x12X\n" +
+	"\rListIncidents\x12\".criledger.v1.ListIncidentsRequest\x1a#.criledger.v1.ListIncidentsResponse\x12L\n" +
 	"\tForgetPod\x12\x1e.criledger.v1.ForgetPodRequest\x1a\x1f.criledger.v1.ForgetPodResponse\x12F\n" +
 	"\aSealPod\x12\x1c.criledger.v1.SealPodRequest\x1a\x1d.criledger.v1.SealPodResponse\x12C\n" +
 	"\x06Status\x12\x1b.criledger.v1.StatusRequest\x1a\x1c.criledger.v1.StatusResponse\x12C\n" +
@@ -1247,7 +1901,7 @@ func file_admin_proto_rawDescGZIP() []byte {
 	return file_admin_proto_rawDescData
 }
 
-var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_admin_proto_goTypes = []any{
 	(*Pod)(nil),                   // 0: criledger.v1.Pod
 	(*Record)(nil),                // 1: criledger.v1.Record
@@ -1256,48 +1910,71 @@ var file_admin_proto_goTypes = []any{
 	(*ListPodsResponse)(nil),      // 4: criledger.v1.ListPodsResponse
 	(*InspectPodRequest)(nil),     // 5: criledger.v1.InspectPodRequest
 	(*InspectPodResponse)(nil),    // 6: criledger.v1.InspectPodResponse
-	(*ForgetPodRequest)(nil),      // 7: criledger.v1.ForgetPodRequest
-	(*ForgetPodResponse)(nil),     // 8: criledger.v1.ForgetPodResponse
-	(*SealPodRequest)(nil),        // 9: criledger.v1.SealPodRequest
-	(*SealPodResponse)(nil),       // 10: criledger.v1.SealPodResponse
-	(*StatusRequest)(nil),         // 11: criledger.v1.StatusRequest
-	(*StatusResponse)(nil),        // 12: criledger.v1.StatusResponse
-	(*ReloadRequest)(nil),         // 13: criledger.v1.ReloadRequest
-	(*ReloadResponse)(nil),        // 14: criledger.v1.ReloadResponse
-	(*Source)(nil),                // 15: criledger.v1.Source
-	nil,                           // 16: criledger.v1.StatusResponse.SettingsEntry
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*GetLogRequest)(nil),         // 7: criledger.v1.GetLogRequest
+	(*GetLogResponse)(nil),        // 8: criledger.v1.GetLogResponse
+	(*Call)(nil),                  // 9: criledger.v1.Call
+	(*ListCallsRequest)(nil),      // 10: criledger.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),     // 11: criledger.v1.ListCallsResponse
+	(*Incident)(nil),              // 12: criledger.v1.Incident
+	(*ListIncidentsRequest)(nil),  // 13: criledger.v1.ListIncidentsRequest
+	(*ListIncidentsResponse)(nil), // 14: criledger.v1.ListIncidentsResponse
+	(*ForgetPodRequest)(nil),      // 15: criledger.v1.ForgetPodRequest
+	(*ForgetPodResponse)(nil),     // 16: criledger.v1.ForgetPodResponse
+	(*SealPodRequest)(nil),        // 17: criledger.v1.SealPodRequest
+	(*SealPodResponse)(nil),       // 18: criledger.v1.SealPodResponse
+	(*StatusRequest)(nil),         // 19: criledger.v1.StatusRequest
+	(*StatusResponse)(nil),        // 20: criledger.v1.StatusResponse
+	(*ReloadRequest)(nil),         // 21: criledger.v1.ReloadRequest
+	(*ReloadResponse)(nil),        // 22: criledger.v1.ReloadResponse
+	(*Source)(nil),                // 23: criledger.v1.Source
+	nil,                           // 24: criledger.v1.StatusResponse.SettingsEntry
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
 }
 var file_admin_proto_depIdxs = []int32{
-	17, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	17, // 1: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 2: criledger.v1.ListPodsResponse.pods:type_name -> criledger.v1.Pod
-	0,  // 3: criledger.v1.InspectPodResponse.pod:type_name -> criledger.v1.Pod
-	1,  // 4: criledger.v1.InspectPodResponse.sandboxes:type_name -> criledger.v1.Record
-	1,  // 5: criledger.v1.InspectPodResponse.containers:type_name -> criledger.v1.Record
-	2,  // 6: criledger.v1.InspectPodResponse.history:type_name -> criledger.v1.Event
-	0,  // 7: criledger.v1.ForgetPodResponse.pod:type_name -> criledger.v1.Pod
-	0,  // 8: criledger.v1.SealPodResponse.pod:type_name -> criledger.v1.Pod
-	17, // 9: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
-	15, // 10: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
-	16, // 11: criledger.v1.StatusResponse.settings:type_name -> criledger.v1.StatusResponse.SettingsEntry
-	3,  // 12: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
-	5,  // 13: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
-	7,  // 14: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
-	9,  // 15: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
-	11, // 16: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
-	13, // 17: criledger.v1.Admin.Reload:input_type -> criledger.v1.ReloadRequest
-	4,  // 18: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
-	6,  // 19: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
-	8,  // 20: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
-	10, // 21: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
-	12, // 22: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
-	14, // 23: criledger.v1.Admin.Reload:output_type -> criledger.v1.ReloadResponse
-	18, // [18:24] is the sub-list for method output_type
-	12, // [12:18] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	25, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	25, // 1: criledger.v1.Record.started_at:type_name -> google.protobuf.Timestamp
+	25, // 2: criledger.v1.Record.finished_at:type_name -> google.protobuf.Timestamp
+	25, // 3: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 4: criledger.v1.ListPodsResponse.pods:type_name -> criledger.v1.Pod
+	0,  // 5: criledger.v1.InspectPodResponse.pod:type_name -> criledger.v1.Pod
+	1,  // 6: criledger.v1.InspectPodResponse.sandboxes:type_name -> criledger.v1.Record
+	1,  // 7: criledger.v1.InspectPodResponse.containers:type_name -> criledger.v1.Record
+	2,  // 8: criledger.v1.InspectPodResponse.history:type_name -> criledger.v1.Event
+	25, // 9: criledger.v1.Call.started_at:type_name -> google.protobuf.Timestamp
+	26, // 10: criledger.v1.Call.duration:type_name -> google.protobuf.Duration
+	9,  // 11: criledger.v1.ListCallsResponse.calls:type_name -> criledger.v1.Call
+	9,  // 12: criledger.v1.ListCallsResponse.recent:type_name -> criledger.v1.Call
+	25, // 13: criledger.v1.Incident.time:type_name -> google.protobuf.Timestamp
+	12, // 14: criledger.v1.ListIncidentsResponse.incidents:type_name -> criledger.v1.Incident
+	0,  // 15: criledger.v1.ForgetPodResponse.pod:type_name -> criledger.v1.Pod
+	0,  // 16: criledger.v1.SealPodResponse.pod:type_name -> criledger.v1.Pod
+	25, // 17: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
+	23, // 18: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
+	24, // 19: criledger.v1.StatusResponse.settings:type_name -> criledger.v1.StatusResponse.SettingsEntry
+	3,  // 20: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
+	5,  // 21: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
+	7,  // 22: criledger.v1.Admin.GetLog:input_type -> criledger.v1.GetLogRequest
+	10, // 23: criledger.v1.Admin.ListCalls:input_type -> criledger.v1.ListCallsRequest
+	13, // 24: criledger.v1.Admin.ListIncidents:input_type -> criledger.v1.ListIncidentsRequest
+	15, // 25: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
+	17, // 26: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
+	19, // 27: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
+	21, // 28: criledger.v1.Admin.Reload:input_type -> criledger.v1.ReloadRequest
+	4,  // 29: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
+	6,  // 30: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
+	8,  // 31: criledger.v1.Admin.GetLog:output_type -> criledger.v1.GetLogResponse
+	11, // 32: criledger.v1.Admin.ListCalls:output_type -> criledger.v1.ListCallsResponse
+	14, // 33: criledger.v1.Admin.ListIncidents:output_type -> criledger.v1.ListIncidentsResponse
+	16, // 34: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
+	18, // 35: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
+	20, // 36: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
+	22, // 37: criledger.v1.Admin.Reload:output_type -> criledger.v1.ReloadResponse
+	29, // [29:38] is the sub-list for method output_type
+	20, // [20:29] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_admin_proto_init() }
@@ -1305,6 +1982,7 @@ func file_admin_proto_init() {
 	if File_admin_proto != nil {
 		return
 	}
+	file_admin_proto_msgTypes[0].OneofWrappers = []any{}
 	file_admin_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1312,7 +1990,7 @@ func file_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_admin_proto_rawDesc), len(file_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

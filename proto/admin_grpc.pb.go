@@ -25,12 +25,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Admin_ListPods_FullMethodName   = "/criledger.v1.Admin/ListPods"
-	Admin_InspectPod_FullMethodName = "/criledger.v1.Admin/InspectPod"
-	Admin_ForgetPod_FullMethodName  = "/criledger.v1.Admin/ForgetPod"
-	Admin_SealPod_FullMethodName    = "/criledger.v1.Admin/SealPod"
-	Admin_Status_FullMethodName     = "/criledger.v1.Admin/Status"
-	Admin_Reload_FullMethodName     = "/criledger.v1.Admin/Reload"
+	Admin_ListPods_FullMethodName      = "/criledger.v1.Admin/ListPods"
+	Admin_InspectPod_FullMethodName    = "/criledger.v1.Admin/InspectPod"
+	Admin_GetLog_FullMethodName        = "/criledger.v1.Admin/GetLog"
+	Admin_ListCalls_FullMethodName     = "/criledger.v1.Admin/ListCalls"
+	Admin_ListIncidents_FullMethodName = "/criledger.v1.Admin/ListIncidents"
+	Admin_ForgetPod_FullMethodName     = "/criledger.v1.Admin/ForgetPod"
+	Admin_SealPod_FullMethodName       = "/criledger.v1.Admin/SealPod"
+	Admin_Status_FullMethodName        = "/criledger.v1.Admin/Status"
+	Admin_Reload_FullMethodName        = "/criledger.v1.Admin/Reload"
 )
 
 // AdminClient is the client API for Admin service.
@@ -41,6 +44,12 @@ type AdminClient interface {
 	ListPods(ctx context.Context, in *ListPodsRequest, opts ...grpc.CallOption) (*ListPodsResponse, error)
 	// InspectPod returns one pod with its records and history.
 	InspectPod(ctx context.Context, in *InspectPodRequest, opts ...grpc.CallOption) (*InspectPodResponse, error)
+	// GetLog returns what was kept of the log of a pod's container, by keep-logs.
+	GetLog(ctx context.Context, in *GetLogRequest, opts ...grpc.CallOption) (*GetLogResponse, error)
+	// ListCalls returns the CRI calls in flight, and the latest that were slow or failed.
+	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
+	// ListIncidents returns the second runs and wrong results of the pods in the ledger.
+	ListIncidents(ctx context.Context, in *ListIncidentsRequest, opts ...grpc.CallOption) (*ListIncidentsResponse, error)
 	// ForgetPod drops a pod's evidence, so that it may run again.
 	ForgetPod(ctx context.Context, in *ForgetPodRequest, opts ...grpc.CallOption) (*ForgetPodResponse, error)
 	// SealPod makes a pod terminal, so that nothing of it starts again.
@@ -74,6 +83,36 @@ func (c *adminClient) InspectPod(ctx context.Context, in *InspectPodRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InspectPodResponse)
 	err := c.cc.Invoke(ctx, Admin_InspectPod_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) GetLog(ctx context.Context, in *GetLogRequest, opts ...grpc.CallOption) (*GetLogResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetLogResponse)
+	err := c.cc.Invoke(ctx, Admin_GetLog_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListCallsResponse)
+	err := c.cc.Invoke(ctx, Admin_ListCalls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListIncidents(ctx context.Context, in *ListIncidentsRequest, opts ...grpc.CallOption) (*ListIncidentsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListIncidentsResponse)
+	err := c.cc.Invoke(ctx, Admin_ListIncidents_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -128,6 +167,12 @@ type AdminServer interface {
 	ListPods(context.Context, *ListPodsRequest) (*ListPodsResponse, error)
 	// InspectPod returns one pod with its records and history.
 	InspectPod(context.Context, *InspectPodRequest) (*InspectPodResponse, error)
+	// GetLog returns what was kept of the log of a pod's container, by keep-logs.
+	GetLog(context.Context, *GetLogRequest) (*GetLogResponse, error)
+	// ListCalls returns the CRI calls in flight, and the latest that were slow or failed.
+	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
+	// ListIncidents returns the second runs and wrong results of the pods in the ledger.
+	ListIncidents(context.Context, *ListIncidentsRequest) (*ListIncidentsResponse, error)
 	// ForgetPod drops a pod's evidence, so that it may run again.
 	ForgetPod(context.Context, *ForgetPodRequest) (*ForgetPodResponse, error)
 	// SealPod makes a pod terminal, so that nothing of it starts again.
@@ -152,6 +197,15 @@ func (UnimplementedAdminServer) ListPods(context.Context, *ListPodsRequest) (*Li
 }
 func (UnimplementedAdminServer) InspectPod(context.Context, *InspectPodRequest) (*InspectPodResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InspectPod not implemented")
+}
+func (UnimplementedAdminServer) GetLog(context.Context, *GetLogRequest) (*GetLogResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetLog not implemented")
+}
+func (UnimplementedAdminServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
+}
+func (UnimplementedAdminServer) ListIncidents(context.Context, *ListIncidentsRequest) (*ListIncidentsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListIncidents not implemented")
 }
 func (UnimplementedAdminServer) ForgetPod(context.Context, *ForgetPodRequest) (*ForgetPodResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForgetPod not implemented")
@@ -218,6 +272,60 @@ func _Admin_InspectPod_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).InspectPod(ctx, req.(*InspectPodRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_GetLog_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetLogRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).GetLog(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_GetLog_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).GetLog(ctx, req.(*GetLogRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListCallsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListCalls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListCalls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListCalls(ctx, req.(*ListCallsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListIncidents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListIncidentsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListIncidents(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListIncidents_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListIncidents(ctx, req.(*ListIncidentsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -308,6 +416,18 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "InspectPod",
 			Handler:    _Admin_InspectPod_Handler,
+		},
+		{
+			MethodName: "GetLog",
+			Handler:    _Admin_GetLog_Handler,
+		},
+		{
+			MethodName: "ListCalls",
+			Handler:    _Admin_ListCalls_Handler,
+		},
+		{
+			MethodName: "ListIncidents",
+			Handler:    _Admin_ListIncidents_Handler,
 		},
 		{
 			MethodName: "ForgetPod",

@@ -40,6 +40,10 @@ func (s daemon) Status() *adminpb.StatusResponse {
 	return reply
 }
 
+func (s daemon) Calls() *adminpb.ListCallsResponse {
+	return &adminpb.ListCallsResponse{Calls: s.calls.InFlight(), Recent: s.calls.Recent()}
+}
+
 func (s daemon) Reload(ctx context.Context, environment []string) error {
 	if s.cfg.Service == nil {
 		return errors.ErrUnsupported

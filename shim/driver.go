@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/calls"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -32,8 +33,14 @@ func (s *Server) step(uid string, in state.Input) (*state.Pod, state.Effects) {
 		defer done()
 		return observe(uid)
 	}, in)
+	for _, r := range effects.Exits {
+		s.announceExit(p, r)
+	}
 	for _, e := range effects.Decisions {
 		s.announce(p, e)
+	}
+	for _, in := range effects.Incidents {
+		s.announceIncident(p, in)
 	}
 	if effects.Reclaim {
 		s.reclaimer.Add(p)
@@ -98,7 +105,7 @@ func (s *Server) driveCall(c *call, p *state.Pod, about state.Call, made cri.Mad
 	if p == nil {
 		return s.relay(c)
 	}
-	c.uid, c.postStart, about.Caller = p.UID(), p.HasPostStart(about.Target), c.caller
+	c.uid, c.postStart, about.Caller, about.Client = p.UID(), p.HasPostStart(about.Target), c.caller, c.tracked.Client
 	err = s.drive(c.context(), p, about, func() (ended state.CallEnded, err error) {
 		reply, ended.Outcome, err = s.forward(c)
 		if id := cri.ScanID(reply); made != nil && id != "" {
@@ -155,8 +162,11 @@ func (s *Server) tearDown(ctx context.Context, p *state.Pod, verb state.Verb, r 
 
 // driveOwn is drive for the proxy's own stop or removal of r.
 func (s *Server) driveOwn(ctx context.Context, p *state.Pod, c state.Call, r state.Record) error {
-	c.Target = r.ID
+	c.Target, c.Client = r.ID, self
 	err := s.drive(ctx, p, c, func() (ended state.CallEnded, err error) {
+		tracked := calls.Own(self, c.Verb, r)
+		s.calls.Begin(tracked)
+		defer func() { s.endCall(tracked, err) }()
 		ended.Outcome, err = s.runtime.TearDown(ctx, c.Verb, r.Kind, r.ID)
 		return ended, err
 	})
@@ -164,23 +174,6 @@ func (s *Server) driveOwn(ctx context.Context, p *state.Pod, c state.Call, r sta
 		return nil
 	}
 	return err
-}
-
-// announce logs, counts and posts a decision.
-func (s *Server) announce(p *state.Pod, e state.Event) {
-	s.metrics.decision(e.Kind).Inc()
-	pod := p.Summary()
-	if e.Kind == state.EventReclaimed && !s.cfg.Observe {
-		s.metrics.reclaimedPods(pod.GaveBack).Inc()
-	}
-	s.log.Info(string(e.Kind), zap.Stringer("pod", p), zap.String("uid", p.UID()), zap.String("detail", e.Detail), zap.String("mode", s.mode()))
-	switch {
-	case s.api == nil || s.cfg.Observe || !pod.Owned:
-	case e.Kind == state.EventRefused:
-		s.api.Event(pod.Namespace, pod.Name, pod.UID, "Warning", "RunRefused", "Refused "+e.Detail)
-	case e.Kind == state.EventLost:
-		s.api.Event(pod.Namespace, pod.Name, pod.UID, "Normal", "RecordRestored", "Restored from the ledger: "+e.Detail)
-	}
 }
 
 // track reports whether the pod has, or has been given, a record.

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -82,7 +83,10 @@ type peerCredentials struct {
 	identify func(*net.UnixConn) state.Caller
 }
 
-type peerInfo struct{ caller state.Caller }
+type peerInfo struct {
+	caller state.Caller
+	name   string
+}
 
 func (peerInfo) AuthType() string { return "peer" }
 
@@ -92,13 +96,16 @@ func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.A
 		return nil, nil, errors.New("not a unix socket")
 	}
 	lean, err := cri.Lean(unixConn)
-	return lean, peerInfo{c.identify(unixConn)}, err
+	info := peerInfo{c.identify(unixConn), "kubelet"}
+	if info.caller == state.Other {
+		info.name = kubelet.PeerName(unixConn)
+	}
+	return lean, info, err
 }
 
-func callerOf(ctx context.Context) state.Caller {
+func peerOf(ctx context.Context) (info peerInfo) {
 	if p, ok := peer.FromContext(ctx); ok {
-		info, _ := p.AuthInfo.(peerInfo)
-		return info.caller
+		info, _ = p.AuthInfo.(peerInfo)
 	}
-	return state.Other
+	return info
 }

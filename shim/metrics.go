@@ -21,14 +21,14 @@ import (
 )
 
 // metrics counts as things happen, and reads the rest from the server at each
-// scrape. Every label value comes from a fixed set.
+// scrape. Every label value comes from a fixed set, but those of stuck calls.
 type metrics struct {
 	server   *Server
 	listener net.Listener // nil while metrics are not served
 	fault    fault
 
-	calls, decisions, failures, givenBack, reclaimed *prometheus.CounterVec
-	durations                                        *prometheus.HistogramVec
+	calls, decisions, incidents, failures, givenBack, reclaimed *prometheus.CounterVec
+	durations                                                   *prometheus.HistogramVec
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -43,6 +43,9 @@ var (
 	sourceSynced = describe("source_synced", "Whether a source of facts about pods works.", "source")
 	runtimeUp    = describe("runtime_up", "Whether the runtime answered the last list.")
 	degraded     = describe("degraded", "Whether the proxy has fallen back on earlier settings, or only forwards.")
+	bypassing    = describe("kubelet_bypassing", "Whether a kubelet runs that does not call the proxy.")
+	stuckCalls   = describe("stuck_calls", "Calls in flight that are long past any grace period.")
+	stuckSeconds = describe("stuck_call_seconds", "The age of each of the oldest stuck calls.", "method", "pod_namespace", "pod_name")
 	storeHealthy = describe("store_healthy", "Whether changes to the ledger reach the disk.")
 	storeCommits = describe("store_commits_total", "Commits to the ledger file.")
 	storeSize    = describe("store_size_bytes", "Size of the ledger file.")
@@ -57,6 +60,7 @@ func newMetrics(s *Server) *metrics {
 		server:    s,
 		calls:     counter("calls_total", "Calls served, by gRPC status code.", "method", "code"),
 		decisions: counter("decisions_total", "Decisions taken, or in observe mode those that would have been.", "decision"),
+		incidents: counter("incidents_total", "Second runs and wrong results that were prevented, or that happened.", "kind", "outcome"),
 		failures:  counter("reclaim_failures_total", "Tries at a step of reclaiming that failed.", "step"),
 		givenBack: counter("given_back_total", "Things that were there until the proxy released them.", "step"),
 		reclaimed: counter("reclaimed_pods_total", "Pods that came to hold nothing, by whether the proxy had anything to give back.", "result"),
@@ -72,8 +76,11 @@ func newMetrics(s *Server) *metrics {
 		m.failures.WithLabelValues(string(action))
 		m.givenBack.WithLabelValues(string(action))
 	}
-	m.reclaimedPods(true)
-	m.reclaimedPods(false)
+	for _, either := range []bool{true, false} {
+		m.reclaimedPods(either)
+		m.incident(state.SecondRun, either)
+		m.incident(state.WrongResult, either)
+	}
 	return m
 }
 
@@ -93,6 +100,10 @@ func (m *metrics) listen() {
 
 func (m *metrics) decision(kind state.EventKind) prometheus.Counter {
 	return m.decisions.WithLabelValues(strings.ReplaceAll(string(kind), " ", "_"))
+}
+
+func (m *metrics) incident(harm state.Harm, prevented bool) prometheus.Counter {
+	return m.incidents.WithLabelValues(strings.ReplaceAll(string(harm), " ", "_"), map[bool]string{true: "prevented", false: "happened"}[prevented])
 }
 
 func (m *metrics) reclaimedPods(gaveBack bool) prometheus.Counter {
@@ -119,7 +130,13 @@ func (m *metrics) callRecorder(method string) func(start time.Time, err error) {
 }
 
 // Describe implements prometheus.Collector.
-func (m *metrics) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(m, out) }
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	prometheus.DescribeByCollect(m, out)
+	out <- stuckSeconds
+}
+
+// maxStuckSeries bounds the one metric whose labels name pods.
+const maxStuckSeries = 20
 
 // Collect implements prometheus.Collector.
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
@@ -133,9 +150,19 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	gauge(buildInfo, 1, s.cfg.Version, s.mode())
 	gauge(degraded, flag[status.GetDegraded() != ""])
 	gauge(runtimeUp, flag[status.GetRuntimeError() == ""])
+	stuck, named := 0, map[[3]string]bool{}
+	for _, c := range s.calls.InFlight() {
+		stuck += flag[c.GetStuck()]
+		if labels := [3]string{c.GetMethod(), c.GetNamespace(), c.GetName()}; c.GetStuck() && !named[labels] && len(named) < maxStuckSeries {
+			named[labels] = true
+			gauge(stuckSeconds, int(c.GetDuration().GetSeconds()), labels[:]...)
+		}
+	}
+	gauge(stuckCalls, stuck)
 	if s.cfg.ForwardOnly {
 		return
 	}
+	gauge(bypassing, flag[s.kubelet.Look().State == state.KubeletBypassing])
 
 	phases := map[state.Phase]int{state.PodPending: 0, state.PodRunning: 0, state.PodStopped: 0, state.PodSucceeded: 0, state.PodFailed: 0}
 	kinds := map[state.Kind]int{state.Sandbox: 0, state.Container: 0}
@@ -175,7 +202,7 @@ func (m *metrics) serve(ctx context.Context) {
 		m.listen()
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m, m.calls, m.decisions, m.failures, m.givenBack, m.reclaimed, m.durations,
+	registry.MustRegister(m, m.calls, m.decisions, m.incidents, m.failures, m.givenBack, m.reclaimed, m.durations,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	check := func(fault func() error) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {

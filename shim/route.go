@@ -11,6 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/calls"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -32,6 +33,8 @@ type call struct {
 	postStart bool
 	// unsent is set while the call counts in Server.unsent.
 	unsent bool
+	// tracked is the call as the operator sees it.
+	tracked calls.Call
 }
 
 func (c *call) context() context.Context { return c.Client.Context() }
@@ -109,8 +112,10 @@ func (s *Server) handle(client grpc.ServerStream) error {
 	if r == nil {
 		r = s.routes[unknownMethod]
 	}
-	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: callerOf(client.Context()), kind: r.kind}
+	from := peerOf(client.Context())
+	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: from.caller, kind: r.kind}
 	c.verb = state.Verb(path.Base(method))
+	c.tracked = calls.Call{Method: string(c.verb), Client: from.name, Began: start}
 	if c.unsent = r.unary != nil; c.unsent {
 		s.unsent.Add(1)
 		defer s.markSent(c)
@@ -141,7 +146,13 @@ func (s *Server) serve(r *route, c *call) (err error) {
 		return c.Pipe() // a call with no request is the runtime's to judge
 	case err != nil:
 		return err
-	case r.stream != nil:
+	case c.Method == runtimeapi.RuntimeService_GetContainerEvents_FullMethodName: // it is not meant to end
+		return r.stream(c)
+	}
+	c.tracked.Request = c.req
+	s.calls.Begin(&c.tracked)
+	defer func() { s.endCall(&c.tracked, err) }()
+	if r.stream != nil {
 		return r.stream(c)
 	}
 	end, err := s.admit(c)

@@ -41,10 +41,10 @@ func (s *Server) Run(ctx context.Context) error {
 	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers), grpc.ConnectionTimeout(handshakeWait))...)
 	loops := []func(context.Context){s.probeLoop}
 	if traces := s.journal.Traces(inflight.Now()); s.cfg.ForwardOnly {
-		adminpb.RegisterAdminServer(server, admin.New(nil, daemon{s}))
+		adminpb.RegisterAdminServer(server, admin.New(nil, "", daemon{s}))
 		_ = s.journal.MarkUnwatched() // the first trace reports a failure
 	} else {
-		adminpb.RegisterAdminServer(server, admin.New(s.ledger, daemon{s}))
+		adminpb.RegisterAdminServer(server, admin.New(s.ledger, s.cfg.StateDir, daemon{s}))
 		s.catchUp(traces)
 		s.resume()
 		if loops = []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.addressLoop, s.reclaimer.Run, s.podsAPI.Run}; s.api != nil {
@@ -57,7 +57,10 @@ func (s *Server) Run(ctx context.Context) error {
 	working, stop := context.WithCancel(ctx)
 	defer stop()
 	var running, metrics sync.WaitGroup
-	for _, loop := range loops {
+	if !s.cfg.ForwardOnly {
+		go s.logs.Run(working) // a disk that hangs must not hold up the shutdown
+	}
+	for _, loop := range append(loops, s.stuckLoop) {
 		running.Go(func() { loop(working) })
 	}
 	s.metrics.listen()

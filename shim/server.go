@@ -23,9 +23,11 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/calls"
 	"github.com/cri-ledger/cri-ledger/internal/cni"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
+	"github.com/cri-ledger/cri-ledger/internal/logtail"
 	"github.com/cri-ledger/cri-ledger/internal/reclaim"
 	"github.com/cri-ledger/cri-ledger/internal/store"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
@@ -48,6 +50,10 @@ type Config struct {
 	CNICacheDir string
 	// CNIBinDirs has the network plugins. If it is empty the runtime is asked.
 	CNIBinDirs []string
+	// KeepLogs is how many bytes to keep of each ended container's log, and KeepLogsTotal of all.
+	KeepLogs, KeepLogsTotal int64
+	// NoPodEvents posts no Events to the API server.
+	NoPodEvents bool
 
 	// ForwardOnly does without the ledger, and so without all protection.
 	ForwardOnly bool
@@ -78,6 +84,8 @@ type Server struct {
 	metrics   *metrics
 	reclaimer *reclaim.Reclaimer
 	addresses *reclaim.Addresses
+	calls     calls.Tracker
+	logs      *logtail.Keeper
 	journal   *inflight.Journal
 	life      inflight.Entry
 	serving   context.Context // ends when shutdown begins
@@ -169,6 +177,10 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 		logSlow:      rate.Sometimes{Interval: time.Minute},
 	}
 	s.look, s.search = s.lookAtNode, s.searchProcesses
+	s.calls.Find = ledger.Record
+	s.logs = logtail.New(logtail.Settings{
+		StateDir: cfg.StateDir, Size: cfg.KeepLogs, Total: cfg.KeepLogsTotal, Retention: cfg.Retention, Pods: ledger.Pods, Log: s.log,
+	})
 	s.runtimeFault.set(errNotAsked)
 	s.podsAPI = kubelet.NewPodsAPI(cfg.KubeletRoot, s.log, s.sourceChanged, func(uid string) { s.step(uid, state.Deleted{}) })
 	if cfg.Kubeconfig != "" {

@@ -315,7 +315,7 @@ func (p *simProxy) Invoke(ctx context.Context, method string, req, reply any, op
 	if p.alive.Err() != nil {
 		return errBroken
 	}
-	answered, err := p.w.callRuntime(ctx, path.Base(method), req, reply, callerOf(ctx) == state.Other && ctx.Value(clientKey{}) == nil)
+	answered, err := p.w.callRuntime(ctx, path.Base(method), req, reply, peerOf(ctx).caller == state.Other && ctx.Value(clientKey{}) == nil)
 	for _, option := range options {
 		if o, ok := option.(grpc.PeerCallOption); ok {
 			o.PeerAddr.Addr = simAddr{}
@@ -476,7 +476,7 @@ func (c simClient) Invoke(ctx context.Context, method string, req, reply any, _ 
 		return errBroken
 	}
 	p.callers[c.caller] = true
-	ctx = peer.NewContext(context.WithValue(ctx, clientKey{}, true), &peer.Peer{AuthInfo: peerInfo{c.caller}})
+	ctx = peer.NewContext(context.WithValue(ctx, clientKey{}, true), &peer.Peer{AuthInfo: peerInfo{c.caller, string(c.caller)}})
 	stream := &simStream{w: w, req: wireOf(req)}
 	stream.ctx = grpc.NewContextWithServerTransportStream(ctx, simTransport{method: method})
 	w.unlocked(func() { err = p.handle(stream) })

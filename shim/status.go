@@ -20,13 +20,20 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		return reply, err
 	}
 	c.uid = before.UID()
-	served := func(id string) {
+	served := func(id string, shown state.State, tombstone bool) {
 		if before.AwaitsRead(c.caller, id) {
 			s.step(c.uid, state.StatusServed{ID: id, To: c.caller})
 		}
+		if shown != state.Exited && !tombstone {
+			return
+		}
+		if _, now := s.ledger.Record(state.Container, id); now.IsNews(c.caller) {
+			s.step(c.uid, state.ResultRead{ID: now.ID, By: c.caller, FromTombstone: tombstone})
+		}
 	}
 	heard, containers, lists := cri.ScanStatus(c.kind, reply)
-	if cri.IsNotFound(err) {
+	lost := cri.IsNotFound(err)
+	if lost {
 		// A sandbox's tombstone has no timestamp, so a kubelet lists the containers itself.
 		reply, err = s.tombstoneStatus(c, r, id, err)
 		lists = c.kind == state.Sandbox
@@ -37,14 +44,14 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		return nil, err
 	}
 	s.overhear(c.uid, r, heard)
-	served(r.ID)
+	served(r.ID, heard.State, lost)
 
 	if lists { // the containers in a sandbox's status are a list like any other
 		l := listing{kind: state.Container, filter: cri.Filter{SandboxID: r.ID}}
 		for _, heard := range containers {
 			asked, _ := before.Record(heard.ID)
 			s.overhear(c.uid, asked, heard)
-			served(heard.ID)
+			served(heard.ID, heard.State, false)
 			l.items = append(l.items, cri.Item{ID: heard.ID, Parent: r.ID, State: heard.State})
 		}
 		tombstones, _ := s.merge(c.context(), briefly, l, c.caller) // the next list asks again
@@ -52,7 +59,7 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 			if reply, err = cri.AppendContainerStatus(reply, t); err != nil {
 				return nil, err
 			}
-			served(t.ID)
+			served(t.ID, t.State, true)
 		}
 	}
 	if p := s.ledger.Pod(c.uid); p != nil && c.kind == state.Sandbox && cri.Verbose(c.req, 2) {

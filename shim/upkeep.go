@@ -62,6 +62,9 @@ func (s *Server) tick(ctx context.Context) {
 		}
 		if !p.IsHistory() && !s.cfg.Observe {
 			questions = append(questions, s.repair(p)...)
+			if p.Shields() {
+				s.step(p.UID(), state.Shielded{})
+			}
 		}
 	}
 	for _, p := range state.OverPodLimit(pods) {

@@ -30,14 +30,17 @@ type Call struct {
 	ID     uint64
 	Verb   Verb
 	Caller Caller
+	// Client is the caller as an operator knows it, such as "kubelet".
+	Client string
 	// Target is the id that the request names. For CreateContainer that is the sandbox's.
 	Target string
 	// Name is that of the container to create.
 	Name string
-	// Pod, Attempt and Cgroup are those of the sandbox to run. A container to create has an Attempt too.
+	// Pod, Attempt, Cgroup and LogDir are those of the sandbox to run. A container to create has an Attempt too.
 	Pod     Identity
 	Attempt uint32
 	Cgroup  string
+	LogDir  string
 
 	// Observe has a refusal noted, and the call forwarded as it is all the same.
 	Observe bool
@@ -140,6 +143,10 @@ func (s *step) tearDown(c Call) {
 			}
 			s.sync(BeforeForwarding) // or a crash would pass the exit off as the container's own
 		}
+		if runs && r.stoppedBy == "" && c.Client != "" {
+			r.stoppedBy = c.Client
+			s.note("stop", r.String()+", asked for by "+c.Client)
+		}
 		if r.isReady() && c.Caller != Other && r.cause == ownExit {
 			r.cause = stopAsked
 		}
@@ -213,6 +220,9 @@ func (in CallEnded) apply(s *step) {
 }
 
 func (s *step) startEnded(r *Record, outcome Outcome) {
+	if outcome == Done {
+		s.countRepeat(r)
+	}
 	switch {
 	case r.start != startUnknown:
 	case outcome == Done:

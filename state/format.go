@@ -13,6 +13,7 @@ import (
 type storedPod struct {
 	*pod
 	Records []storedRecord `json:"records,omitempty"`
+	Removed []storedRecord `json:"removed,omitempty"`
 }
 
 type storedRecord struct {
@@ -32,26 +33,32 @@ type storedRecord struct {
 	Arriving    bool   `json:"arriving,omitempty"`
 	Past        bool   `json:"past,omitempty"`
 	Doubtful    bool   `json:"doubtful,omitempty"`
+	EarlierLife bool   `json:"earlierLife,omitempty"`
+	StoppedBy   string `json:"stoppedBy,omitempty"`
+	ReadBy      Caller `json:"readBy,omitempty"`
 }
 
 // Encode returns the pod as it is kept on disk. A call in flight is written as
 // one whose outcome is unknown, which is what it will be after a crash.
 func (p *Pod) Encode() []byte {
-	stored := storedPod{pod: &p.pod, Records: make([]storedRecord, 0, len(p.pod.Records))}
-	for r := range p.pod.all {
-		s := storedRecord{
-			Status: r.Status, Intent: r.start != noStartCall, Starting: r.start == startUnknown, StartFailed: r.start == startFailed,
-			Stopped: r.cause != ownExit, BypassedBy: r.bypassedBy,
-			Lost: r.Lost(), LostAt: r.lostAt, MayRun: r.isMissing(), Alive: r.presence == missingButAlive, Boot: r.boot,
-			Hidden: r.Hidden(), Arriving: r.arriving, Past: r.past, Doubtful: r.presence == doubtful,
-		}
-		if r.hidden != fromClients {
-			s.HiddenFrom = r.hidden
-		}
-		stored.Records = append(stored.Records, s)
-	}
-	text, _ := json.Marshal(stored) // fails only for a year past 9999, which no kernel's clock reaches
+	// This fails only for a year past 9999, which no kernel's clock reaches.
+	text, _ := json.Marshal(storedPod{&p.pod, encodeRecords(p.pod.Records), encodeRecords(p.pod.Removed)})
 	return text
+}
+
+func encodeRecords(records []Record) []storedRecord {
+	stored := make([]storedRecord, len(records))
+	for i := range records {
+		r := &records[i]
+		stored[i] = storedRecord{
+			Status: r.Status, Intent: r.start != noStartCall, Starting: r.start == startUnknown, StartFailed: r.start == startFailed,
+			Stopped: r.cause != ownExit, BypassedBy: r.bypassedBy, StoppedBy: r.stoppedBy, ReadBy: r.readBy,
+			Lost: r.Lost(), LostAt: r.lostAt, MayRun: r.isMissing(), Alive: r.presence == missingButAlive, Boot: r.boot,
+			Hidden: r.Hidden(), HiddenFrom: when(r.hidden != fromClients, r.hidden), Arriving: r.arriving,
+			Past: r.past, EarlierLife: r.earlierLife, Doubtful: r.presence == doubtful,
+		}
+	}
+	return stored
 }
 
 // Decode is the inverse of Encode, for the pod with this UID.
@@ -60,6 +67,7 @@ func Decode(uid string, text []byte) (*Pod, error) {
 	stored := struct {
 		pod
 		Records []storedRecord `json:"records"`
+		Removed []storedRecord `json:"removed"`
 	}{}
 	if err := json.Unmarshal(text, &stored); err != nil {
 		return nil, err
@@ -67,18 +75,24 @@ func Decode(uid string, text []byte) (*Pod, error) {
 	if p.pod = stored.pod; stored.UID != uid {
 		return nil, fmt.Errorf("it is that of pod %.64q", stored.UID)
 	}
-	for _, s := range stored.Records {
-		p.pod.Records = append(p.pod.Records, Record{
-			Status: s.Status, past: s.Past, arriving: s.Arriving, lostAt: s.LostAt, boot: s.Boot, bypassedBy: s.BypassedBy,
+	p.pod.Records, p.pod.Removed = decodeRecords(stored.Records), decodeRecords(stored.Removed)
+	p.pod.markEvidence()
+	p.pod.markStale()
+	return p, nil
+}
+
+func decodeRecords(stored []storedRecord) (records []Record) {
+	for _, s := range stored {
+		records = append(records, Record{
+			Status: s.Status, past: s.Past, earlierLife: s.EarlierLife, arriving: s.Arriving, lostAt: s.LostAt, boot: s.Boot,
+			bypassedBy: s.BypassedBy, stoppedBy: s.StoppedBy, readBy: s.ReadBy,
 			presence: cmp.Or(when(s.Alive, missingButAlive), when(s.MayRun, missing), when(s.Lost, lost), when(s.Doubtful, doubtful)),
 			start:    cmp.Or(when(s.Starting, startUnknown), when(s.StartFailed, startFailed), when(s.Intent, startKnown)),
 			cause:    cmp.Or(when(s.BypassedBy != Other, unobserved), when(s.Stopped, stopped)),
 			hidden:   cmp.Or(s.HiddenFrom, when(s.Hidden, fromClients)),
 		})
 	}
-	p.pod.markEvidence()
-	p.pod.markStale()
-	return p, nil
+	return records
 }
 
 func when[T comparable](set bool, value T) (orZero T) {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -46,10 +47,9 @@ func (s *step) runSandbox(c Call) {
 	}
 
 	s.comeBack("a sandbox is asked for")
+	s.watchRepeats()
 	s.identify(c.Pod)
-	if c.Cgroup != "" {
-		s.Cgroup = c.Cgroup
-	}
+	s.Cgroup, s.LogDir = cmp.Or(c.Cgroup, s.Cgroup), cmp.Or(c.LogDir, s.LogDir)
 	// A new sandbox runs every init container again. Say that init2 is pruned while
 	// init1 runs for the second time: its old tombstone would make the kubelet skip it.
 	isInit := func(r *Record) bool { return s.Spec != nil && slices.Contains(s.Spec.Init, r.Name) }
@@ -73,7 +73,10 @@ func (s *step) createContainer(c Call) {
 		s.ListedIn, s.Dir = "", Dir{}
 		s.markBack("the kubelet asks for a container")
 	}
-	if !s.refuseContainer(c, c.Target, c.Name) && s.retire(s.unseenBy(c.Caller)) {
+	if s.refuseContainer(c, c.Target, c.Name) {
+		return
+	}
+	if s.watchRepeats(); s.retire(s.unseenBy(c.Caller)) {
 		s.sync(BeforeForwarding)
 	}
 }
@@ -149,6 +152,7 @@ func (p *pod) mayBeKubelet(c Caller) bool {
 // refuse shows the evidence and says no, unless the valve opens. It reports whether the call is refused.
 func (s *step) refuse(c Call, o objection) bool {
 	if o.evidence != nil && !c.Observe && s.mayBeKubelet(c.Caller) && s.insists(c.Caller, o) {
+		s.watchRepeats()
 		if c.Caller != Other {
 			s.Overruled, s.Valves = true, nil
 		}
@@ -170,6 +174,7 @@ func (s *step) noteRefusal(c Call, o objection) (refused bool) {
 		return false
 	}
 	s.note(EventRefused, o.subject()+": "+o.why)
+	s.countRefusal(c, o)
 	s.effects.Refusal = &Refusal{
 		Message: fmt.Sprintf("cri-ledger refused %s of pod %s: %s; to let it run again: cri-ledger forget %s", o.subject(), s.pod, o.why, s.UID),
 		ByAPI:   s.APIPhase.Terminal(),

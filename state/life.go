@@ -57,7 +57,9 @@ func (s *step) observeRecords() {
 }
 
 func (s *step) observeSources() {
-	take := func(l *Listing) { s.Namespace, s.Name, s.Origin, s.Spec = l.Namespace, l.Name, l.Origin, &l.Spec }
+	take := func(l *Listing) {
+		s.Namespace, s.Name, s.Origin, s.Owner, s.Spec = l.Namespace, l.Name, l.Origin, l.Owner, &l.Spec
+	}
 	switch api := s.node.API; {
 	case s.node.inAPI():
 		take(api)
@@ -65,6 +67,7 @@ func (s *step) observeSources() {
 		if s.APIPhase != api.Phase || s.APIReason != api.Reason {
 			s.APIPhase, s.APIReason, s.Progress = api.Phase, api.Reason, progress{}
 		}
+		s.countMisreports(api)
 	case api != nil && s.static():
 		s.Spec = &api.Spec
 	}
@@ -135,5 +138,9 @@ func (s *step) newLife(why string) {
 // startOver retires the chosen records, and lifts whatever stood against the pod.
 func (s *step) startOver(chosen func(*Record) bool) (wasEvidence bool) {
 	s.Sealed, s.Overruled, s.Refusals, s.Valves, s.APIPhase, s.APIReason = false, false, 0, nil, "", ""
+	s.Removed, s.Final = nil, nil
+	for r := range s.all {
+		r.earlierLife = r.earlierLife || chosen(r)
+	}
 	return s.retire(chosen)
 }

@@ -100,10 +100,14 @@ type Listing struct {
 	// the spec counts, and nothing else does.
 	Mirror bool
 	Spec   Spec
+	// Owner is the pod's controller as KIND/NAME.
+	Owner string
 	// Phase and Reason are set only by the API server, for a pod of its own
 	// that is Succeeded or Failed.
 	Phase  Phase
 	Reason string
+	// ExitCodes has, for such a pod, those of its terminated containers.
+	ExitCodes map[string]int32
 }
 
 // Knows reports whether the pod's last step came with this same look.

@@ -41,7 +41,7 @@ const (
 // every change of the spec or the records.
 func (p *pod) verdict() Verdict {
 	if p.APIPhase.Terminal() {
-		return Verdict{p.APIPhase, cmp.Or(p.APIReason, "the API server says so"), byAPI}
+		return Verdict{p.APIPhase, cmp.Or(p.APIReason, p.whyEnded(), "the API server says so"), byAPI}
 	}
 	if v, terminal := p.specVerdict(); terminal {
 		return v
@@ -59,6 +59,44 @@ func (p *pod) verdict() Verdict {
 		return Verdict{PodStopped, "no container runs", byRuntime}
 	}
 	return Verdict{PodPending, "no container has started", byRuntime}
+}
+
+// whyEnded gives the ledger's own account of the API server's phase, if it has one that agrees.
+func (p *pod) whyEnded() string {
+	if v, _ := p.specVerdict(); v.Phase == p.APIPhase {
+		return v.Reason
+	}
+	if r := p.lastWord(); r != nil && r.State == Exited && r.ExitCode != 0 && p.APIPhase == PodFailed {
+		return ending(r)
+	}
+	return ""
+}
+
+// lastWord returns the first container that failed, or else one that succeeded. It is nil
+// until all that started have ended. Sidecars do not count: the kubelet kills them.
+func (p *pod) lastWord() (last *Record) {
+	var lastCode int32
+	for r := range p.all {
+		if !r.isRun() || p.Spec != nil && slices.Contains(p.Spec.Sidecars, r.Name) {
+			continue
+		}
+		code, _, ended := r.Result()
+		if !ended {
+			return nil
+		}
+		if lastCode == 0 {
+			last, lastCode = r, code
+		}
+	}
+	return last
+}
+
+// ExitCode returns the first that is not 0 among the pod's containers, or else 0, once they have ended.
+func (p *Pod) ExitCode() (code int32, ended bool) {
+	if r := p.pod.lastWord(); r != nil {
+		code, _, ended = r.Result()
+	}
+	return code, ended
 }
 
 // decidingSpec returns the spec if it may decide anything.

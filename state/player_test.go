@@ -126,6 +126,9 @@ func (p *player) list(by Caller, readStatuses bool) string {
 			p.step(StatusServed{s.ID, by})
 		}
 		lost := p.has(s.ID) == nil
+		if r, _ := p.pod.Record(s.ID); readStatuses && r.IsNews(by) {
+			p.step(ResultRead{s.ID, by, lost})
+		}
 		word := when(lost, "†") + strings.TrimSuffix(fmt.Sprintf("%.4s:%s", s.ID, s.Name), ":")
 		switch {
 		case s.Kind == Container && s.State == Exited:
@@ -141,7 +144,7 @@ func (p *player) list(by Caller, readStatuses bool) string {
 // beginCall reports whether the call is forwarded.
 func (p *player) beginCall(c Call) bool {
 	p.lastCall++
-	c.ID, c.Observe, c.Answered = p.lastCall, p.policy.Observe, true
+	c.ID, c.Observe, c.Answered, c.Client = p.lastCall, p.policy.Observe, true, cmp.Or(string(c.Caller), "crictl")
 	p.reread(p.pod.Questions(c)...)
 	effects := p.step(CallBegan{c})
 	if p.sync = effects.Sync; effects.Refusal == nil {

@@ -2,7 +2,6 @@ package state
 
 import (
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -22,10 +21,14 @@ type pod struct {
 	Ignore    bool      `json:"ignore,omitempty"`
 	RunOnce   bool      `json:"runOnce,omitempty"`
 	Cgroup    string    `json:"cgroup,omitempty"`
+	LogDir    string    `json:"logDir,omitempty"`
+	Owner     string    `json:"owner,omitempty"`
 	Born      time.Time `json:"born"`
 
 	// Records holds sandboxes and containers, oldest first.
 	Records []Record `json:"-"`
+	// Removed is for the operator alone: no rule reads it.
+	Removed []Record `json:"-"`
 
 	// ConfigSeen is the annotation config.seen as the kubelet process ConfigSeenBy sent it.
 	ConfigSeen   string `json:"seen,omitempty"`
@@ -56,7 +59,11 @@ type pod struct {
 	DirVanished bool      `json:"vanished,omitempty"`
 	Progress    progress  `json:"progress,omitzero"`
 
-	History []Event `json:"history,omitempty"`
+	History   []Event    `json:"history,omitempty"`
+	Incidents []Incident `json:"incidents,omitempty"`
+	// Pruned means that the runtime has lost a container that had run. Final names those of them that had finished.
+	Pruned bool     `json:"pruned,omitempty"`
+	Final  []string `json:"final,omitempty"`
 
 	// The rest lives only as long as the process.
 	node     Observation // of the last step
@@ -112,6 +119,11 @@ type Summary struct {
 	Refusals          int
 	Born              time.Time
 	RestartPolicy     RestartPolicy
+	// Owner is the pod's controller as KIND/NAME.
+	Owner string
+	// Pruned means that the runtime has lost a container that had run. Reported
+	// means that the API server has the pod as terminal, after which that harms nothing.
+	Pruned, Reported bool
 }
 
 // Summary works out how the pod stands.
@@ -123,6 +135,7 @@ func (p *Pod) Summary() Summary {
 		Owned:    pod.owned(), Running: pod.has((*Record).runs), Active: pod.active(), Gone: pod.gone(), Reclaimed: pod.reclaimed(),
 		Sealed: pod.Sealed, Forgotten: pod.Forgotten, Held: pod.held(), Left: slices.Clone(pod.Progress.Left),
 		Stuck: pod.stuck(), GaveBack: pod.Progress.GaveBack != nil, Refusals: pod.Refusals, Born: pod.Born,
+		Owner: pod.Owner, Pruned: pod.Pruned, Reported: pod.APIPhase.Terminal(),
 	}
 	if pod.Spec != nil {
 		s.RestartPolicy = pod.Spec.Policy
@@ -132,6 +145,9 @@ func (p *Pod) Summary() Summary {
 
 // Cgroup returns the sandbox's cgroup_parent, if that is known.
 func (p *Pod) Cgroup() string { return p.pod.Cgroup }
+
+// LogDir returns the sandbox's log_directory, if that is known.
+func (p *Pod) LogDir() string { return p.pod.LogDir }
 
 func (p *pod) owned() bool   { return p.Origin != "" || p.Dir.Pod != FileID{} }
 func (p *pod) static() bool  { return p.Origin != "" && p.Origin != FromAPI }
@@ -143,50 +159,4 @@ func (s *step) identify(id Identity) {
 	if id.Origin != "" {
 		s.Origin = id.Origin
 	}
-}
-
-// Event is one line of a pod's history.
-type Event struct {
-	Time   time.Time `json:"time"`
-	Kind   EventKind `json:"kind"`
-	Detail string    `json:"detail,omitempty"`
-}
-
-// EventKind names what happened.
-type EventKind string
-
-// These kinds are decisions, which the proxy logs and counts.
-const (
-	EventLost       EventKind = "lost"
-	EventRefused    EventKind = "refused"
-	EventLetThrough EventKind = "let through"
-	EventNewLife    EventKind = "new life"
-	EventBypassed   EventKind = "bypassed"
-	EventReclaimed  EventKind = "reclaimed"
-	EventEvicted    EventKind = "evicted"
-	EventStranded   EventKind = "stranded"
-)
-
-// Decisions lists the kinds above.
-func Decisions() []EventKind {
-	return []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted, EventStranded}
-}
-
-// History returns the pod's latest events, oldest first.
-func (p *Pod) History() []Event { return slices.Clone(p.pod.History) }
-
-// note adds to the history. A repeat of the last line only renews its time.
-func (s *step) note(kind EventKind, detail string) {
-	if len(detail) > maxDetail {
-		detail = detail[:maxDetail] + "…"
-	}
-	e := Event{Time: s.now, Kind: kind, Detail: strings.ToValidUTF8(detail, "")}
-	if slices.Contains(Decisions(), kind) {
-		s.effects.Decisions = append(s.effects.Decisions, e)
-	}
-	kept := s.History
-	if n := len(kept); n > 0 && kept[n-1].Kind == kind && kept[n-1].Detail == e.Detail {
-		kept = kept[:n-1]
-	}
-	s.History = append(slices.Clip(kept[max(0, len(kept)-maxHistory+1):]), e)
 }

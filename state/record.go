@@ -41,6 +41,11 @@ type Status struct {
 	ExitCode  int32  `json:"exitCode,omitempty"`
 	Reason    string `json:"reason,omitempty"`
 	LogPath   string `json:"logPath,omitempty"`
+	// These four are for the operator, and outlast Wire.
+	Image      string `json:"image,omitempty"`
+	StartedAt  int64  `json:"startedAt,omitempty"`
+	FinishedAt int64  `json:"finishedAt,omitempty"`
+	Message    string `json:"message,omitempty"`
 	// ImageID is from a request or a list, and outlasts a status that has none.
 	ImageID string `json:"imageID,omitempty"`
 	// Wire is the CRI message, from which a tombstone is made. It is nil once
@@ -64,7 +69,7 @@ type Record struct {
 	cause    cause
 	hidden   hidden
 	// past marks a record that is no evidence, as it is of an earlier life or was cleared.
-	past bool
+	past, earlierLife bool
 	// arriving marks a container that the kubelet has removed and still sees, until arrivesBy if that is set.
 	arriving  bool
 	arrivesBy time.Time
@@ -72,6 +77,8 @@ type Record struct {
 	lostAt     int64
 	boot       string // in which it last ran; a container's only until it is known to have ended
 	bypassedBy Caller // the kubelet behind the cause unobserved
+	stoppedBy  string // the client that first asked for its stop
+	readBy     Caller // the last kubelet to have read its result
 
 	// These follow from the rest, or live only as long as the process.
 	evidence, stale bool
@@ -152,6 +159,9 @@ func (r *Record) Stale() bool { return r.stale }
 // TornDown reports whether a stop of the sandbox is known to have succeeded. One that
 // is merely not ready may keep its network.
 func (r *Record) TornDown() bool { return r.tornDown }
+
+// StoppedBy names the client that first asked to stop the container, if one did.
+func (r *Record) StoppedBy() string { return r.stoppedBy }
 
 // MayRun reports whether the record is a container that started, with no proof that it has ended.
 func (r *Record) MayRun() bool { return r.started() && r.State != Exited && r.presence != lost }

@@ -102,10 +102,12 @@ func (in StatusRead) apply(s *step) {
 	}
 	if r.State == Exited && (was.State != Exited || was.ExitCode != r.ExitCode) {
 		s.ended(r)
-		s.note("exited", fmt.Sprintf("%s with code %d", r, r.ExitCode))
+		s.noteAt(r.FinishedAt, "exited", fmt.Sprintf("%s with code %d", r, r.ExitCode))
 	}
 	if r.started() && r.start == noStartCall {
-		r.start = startKnown
+		if r.start = startKnown; r.StartedAt != 0 {
+			s.noteAt(r.StartedAt, "started", r.String())
+		}
 		s.bypassed(r.String())
 	}
 }
@@ -123,7 +125,7 @@ func (s *step) confirm(r *Record) {
 	r.presence, r.lostAt, r.hidden = present, 0, fromNobody
 	r.start = when(r.start != noStartCall, startKnown)
 	if r.cause == stopAsked { // every stop was rejected
-		r.cause = when(r.State != Running, stopped)
+		r.cause, r.stoppedBy = when(r.State != Running, stopped), when(r.State != Running, r.stoppedBy)
 	}
 }
 
@@ -137,6 +139,7 @@ func (s *step) ended(r *Record) {
 	if r.cause == ownExit && s.bypassing() {
 		r.cause, r.bypassedBy = unobserved, s.node.Kubelet.Process
 	}
+	s.effects.Exits = append(s.effects.Exits, *r)
 }
 
 // bypassed handles a container that started with no call through the proxy. The
@@ -238,6 +241,7 @@ func (s *step) lose(r *Record, proven bool) {
 		if code, _, ended := r.Result(); ended {
 			detail += fmt.Sprintf(" with exit code %d", code)
 		}
+		s.Pruned = s.Pruned || r.Kind == Container
 		s.note(EventLost, detail+" is no longer in the runtime")
 	}
 }

@@ -146,6 +146,24 @@ func (p *player) do(verb string, args []string) string {
 		p.step(Tick{})
 	case "phase":
 		return p.phase()
+	case "incidents":
+		if !p.policy.Observe && p.pod.Shields() {
+			p.step(Shielded{})
+		}
+		var lines []string
+		for _, in := range p.pod.Incidents() {
+			lines = append(lines, fmt.Sprintf("%s%s: %s", in.Harm, when(in.Prevented, " prevented"), in.Detail))
+		}
+		return strings.Join(lines, "; ") + when(lines == nil, "none"+when(p.pod.Summary().Pruned, ", though pruned"))
+	case "results":
+		var lines []string
+		for _, r := range slices.AppendSeq(p.pod.Removed(), p.pod.Records()) {
+			if code, _, ended := r.Result(); ended && !r.Past() {
+				lines = append(lines, fmt.Sprint(r.Name, "=", code, when(r.StoppedBy() != "", " stopped by "+r.StoppedBy())))
+			}
+		}
+		code, ended := p.pod.ExitCode()
+		return fmt.Sprint(lines, when(ended, fmt.Sprint(" exit ", code)))
 	default:
 		p.t.Fatalf("unknown event %q", verb)
 	}
@@ -260,7 +278,7 @@ func (p *player) see(what string, args []string) {
 	}
 }
 
-// seeSource takes "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason=, own-rules and restarts-all.
+// seeSource takes "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason=, main-exit=, own-rules and restarts-all.
 func (p *player) seeSource(source string, args []string) {
 	l := &Listing{Namespace: "ns", Name: "pod", Origin: p.identity.Origin, Mirror: source == "mirror", Spec: Spec{Policy: RestartPolicy(args[0])}}
 	for _, arg := range args[1:] {
@@ -273,6 +291,7 @@ func (p *player) seeSource(source string, args []string) {
 			"restarts-all": func() { l.Spec.RestartsAll = true },
 			"phase":        func() { l.Phase = Phase(value) },
 			"reason":       func() { l.Reason = value },
+			"main-exit":    func() { l.ExitCodes = map[string]int32{"main": int32(p.number(value))} },
 		}[key]()
 	}
 	node, unlisted := map[string]string{"down": "", "other-node": "other", "drops": "node"}[args[0]]

@@ -18,7 +18,8 @@ import (
 // An Input is one fact about a pod: [CallBegan], [CallEnded], [Adopted],
 // [StatusRead], [NotFound], [StatusServed], [Deleted], [Orphaned], [CgroupFound],
 // [ReclaimTried], [AddressesTried], [GaveBack], [TombstonesEvicted], [Unwatched],
-// [NeverStarted], [Forget], [Seal] or [Tick].
+// [NeverStarted], [ResultRead], [Shielded], [TroubledCall],
+// [Forget], [Seal] or [Tick].
 type Input interface{ apply(*step) }
 
 // Effects is what must follow a step.
@@ -34,6 +35,9 @@ type Effects struct {
 	FanOut []string
 	// Decisions are the new events that are to be logged and counted.
 	Decisions []Event
+	// Exits has the containers whose end is news, and Incidents those that are.
+	Exits     []Record
+	Incidents []Incident
 	// Reclaim means that the pod's [Task] is new, or may get further than before.
 	Reclaim bool
 }
@@ -71,7 +75,11 @@ func Step(p *Pod, node Observation, in Input, now time.Time) (*Pod, Effects) {
 	s.settle()
 
 	if v := s.verdict(); v.Phase != was.verdict().Phase {
-		s.note("phase", fmt.Sprintf("%s: %s (%s)", v.Phase, v.Reason, v.Source))
+		var exit int64
+		for _, r := range s.effects.Exits {
+			exit = r.FinishedAt
+		}
+		s.noteAt(exit, "phase", fmt.Sprintf("%s: %s (%s)", v.Phase, v.Reason, v.Source))
 	}
 	s.effects.Reclaim = s.pending() && (s.revision != was.revision || node.Kubelet != was.node.Kubelet)
 	return next, s.effects
@@ -97,6 +105,7 @@ func (s *step) settle() {
 		s.markGone("its sandboxes were removed")
 	}
 	s.markEvidence()
+	s.keepResults()
 	s.drop(func(r *Record) bool { return r.presence == lost && !r.evidence })
 	s.markStale()
 	s.awaitArrival()

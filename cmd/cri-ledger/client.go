@@ -48,7 +48,7 @@ func withClient(cmd *cobra.Command, action func(ctx context.Context, cl *client,
 	cl := new(client)
 	config.Var(cmd.Flags(), &cl.socket, cri.SocketPath, "endpoint", "", "reach the proxy at `ENDPOINT`").DefValue = "the listen setting"
 	config.Var(cmd.Flags(), &cl.stateDir, config.Path, "state-dir", "",
-		"the proxy's `DIR`, which pods and inspect read while it is down").DefValue = "the state-dir setting"
+		"the proxy's `DIR`, whose ledger is read while the proxy is down").DefValue = "the state-dir setting"
 	configFlag(cmd)
 	if strings.Contains(cmd.Use, "POD") {
 		cmd.ValidArgsFunction = cl.completePod
@@ -85,6 +85,9 @@ func (cl *client) Invoke(ctx context.Context, method string, request, reply any,
 	case codes.Unavailable, codes.DeadlineExceeded:
 		return cl.unreachable(ctx)
 	case codes.Unimplemented:
+		if _, err := adminpb.NewAdminClient(cl.ClientConn).Status(ctx, &adminpb.StatusRequest{}); err == nil {
+			return errors.New("the running proxy is older than this command; to run the installed one: systemctl reload cri-ledger")
+		}
 		return fmt.Errorf("%s is not the proxy's socket, but perhaps the runtime's; check --endpoint", cl.socket)
 	}
 	return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"time"
@@ -12,23 +13,26 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	return withSettings(&cobra.Command{
+	var format string
+	cmd := withSettings(&cobra.Command{
 		Use:   "doctor",
 		Short: "check this node and say what to do",
 		Long: `Checks the proxy, the runtime, the kubelet, cgroups, the pod sources and the
 ledger, and exits with 1 on a fault. It changes nothing, and works before the
 proxy has ever run. It takes the settings of serve, judges those that the next
 start would use, and names each that differs from the running proxy's.`,
-		Example: examples("cri-ledger doctor", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
+		Example: examples("cri-ledger doctor", "cri-ledger doctor -o json", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
 		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			findings := thisNode(nextSettings(cmd)).Examine(cmd.Context())
 			if cmd.Context().Err() != nil {
 				return errInterrupted
 			}
-			return report(cmd.OutOrStdout(), findings)
+			return report(cmd.OutOrStdout(), format, findings)
 		},
 	})
+	outputFlag(cmd, &format)
+	return cmd
 }
 
 // nextSettings takes it that the next start has the running proxy's flags and variables.
@@ -54,7 +58,7 @@ func removableCommand() *cobra.Command {
 			}
 			if why := thisNode(cfg, err).Dependence(cmd.Context()); why != "" {
 				return fmt.Errorf("not removed, as the node would lose its runtime: %s. "+
-					"Point the kubelet back at the runtime and restart it first: see /usr/share/doc/cri-ledger/install.md", why)
+					"Point the kubelet back at the runtime first, with cri-ledger disable", why)
 			}
 			return cmd.Context().Err() // an interrupted check proves nothing
 		},
@@ -67,7 +71,7 @@ func thisNode(cfg config.Config, err error) doctor.Node {
 	return doctor.Node{Config: cfg, ConfigErr: err, Version: buildVersion(), Root: "/", Patience: patience}
 }
 
-func report(w io.Writer, findings []doctor.Finding) error {
+func report(w io.Writer, format string, findings []doctor.Finding) error {
 	var rows [][]string
 	faults := 0
 	for _, f := range findings {
@@ -79,7 +83,17 @@ func report(w io.Writer, findings []doctor.Finding) error {
 			faults++
 		}
 	}
-	if err := new(table).write(w, rows...); err != nil || faults == 0 {
+	var err error
+	if isDocument(format) {
+		document, _ := json.Marshal(struct { // strings always encode
+			Faults   int              `json:"faults"`
+			Findings []doctor.Finding `json:"findings"`
+		}{faults, findings})
+		err = writeJSONAs(w, format, document)
+	} else {
+		err = new(table).write(w, rows...)
+	}
+	if err != nil || faults == 0 {
 		return err
 	}
 	return fmt.Errorf("found %s", count(faults, "fault", "faults"))

@@ -13,14 +13,16 @@ func TestDoctorFailsOnAFaultOnly(t *testing.T) {
 		{Level: doctor.Warning, Topic: "proxy", Fact: "not running", Advice: "start it"},
 	}
 	var out strings.Builder
-	must(t, report(&out, findings))
+	must(t, report(&out, "table", findings))
 	same(t, out.String(), `
 ok       runtime  answers
 warning  proxy    not running
                   -> start it
 `)
-	err := report(&out, append(findings, doctor.Finding{Level: doctor.Fault}))
+	out.Reset()
+	err := report(&out, "json", append(findings, doctor.Finding{Level: doctor.Fault}))
 	if err == nil || err.Error() != "found 1 fault" {
 		t.Errorf("with a fault: %v", err)
 	}
+	contains(t, out.String(), `"faults": 1`, `"level": "fault"`, `"topic": "proxy"`, `"fact": "not running"`, `"advice": "start it"`)
 }

@@ -37,7 +37,7 @@ func flagError(cmd *cobra.Command, err error) error {
 	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		name := unknown.GetSpecifiedName()
-		err = fmt.Errorf("unknown flag %q; the nearest is --%s", name, config.Nearest(name, config.Names(cmd.Flags())))
+		err = fmt.Errorf("unknown flag %q%s", name, config.Hint(name, config.Names(cmd.Flags()), "is --%s"))
 	}
 	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 }

@@ -15,9 +15,13 @@ import (
 
 func inspectCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "inspect POD",
-		Short:   "show a pod's phase, records and history",
-		Long:    podHelp + "\nWhile the proxy is down, this reads the ledger file and says so.",
+		Use:   "inspect POD",
+		Short: "show a pod's phase, records and history",
+		Long: podHelp + `
+While the proxy is down, this reads the ledger file and says so.
+
+RECORD is present if the runtime has it, removed if a client removed it through
+the proxy, and lost if it went any other way. pods --help explains the rest.`,
 		Example: examples("cri-ledger inspect batch/backup", "cri-ledger inspect 3f9c -o json"),
 		Args:    onePod,
 	}
@@ -48,6 +52,7 @@ func writeDetails(w io.Writer, reply *adminpb.InspectPodResponse, wide bool) err
 	err := new(table).write(w, [][]string{
 		{"Pod:", podName(p)},
 		{"UID:", p.GetUid()},
+		{"Owner:", cell(p.GetOwner())},
 		{"Origin:", cell(p.GetOrigin())},
 		{"First seen:", timestamp(p.GetCreatedAt())},
 		{"Restart policy:", cell(reply.GetRestartPolicy())},
@@ -55,7 +60,8 @@ func writeDetails(w io.Writer, reply *adminpb.InspectPodResponse, wide bool) err
 		{"Phase:", p.GetPhase()},
 		{"Reason:", cell(p.GetReason())},
 		{"Source:", cell(p.GetSource())},
-		{"State:", podState(p)},
+		{"Deleted:", yesOrNo(p.GetGone())},
+		{"Cleanup:", cleanup(p)},
 		{"Tombstones:", fmt.Sprint(p.GetTombstones())},
 		{"Refusals:", fmt.Sprint(p.GetRefusals())},
 	}...)
@@ -63,17 +69,16 @@ func writeDetails(w io.Writer, reply *adminpb.InspectPodResponse, wide bool) err
 		return err
 	}
 
-	var sandboxes, containers, history [][]string
+	var sandboxes, containers, runs, history [][]string
 	for _, r := range reply.GetSandboxes() {
 		sandboxes = append(sandboxes, []string{short(r.GetId(), wide), fmt.Sprint(r.GetAttempt()), r.GetState(), whereabouts(r)})
 	}
 	for _, r := range reply.GetContainers() {
-		exit := ""
-		if r.ExitCode != nil {
-			exit = fmt.Sprint(r.GetExitCode())
-		}
 		containers = append(containers, []string{
-			short(r.GetId(), wide), cell(r.GetName()), fmt.Sprint(r.GetAttempt()), r.GetState(), cell(exit), cell(r.GetReason()), whereabouts(r),
+			short(r.GetId(), wide), cell(r.GetName()), fmt.Sprint(r.GetAttempt()), r.GetState(), exitCode(r.ExitCode), cell(r.GetReason()), whereabouts(r),
+		})
+		runs = append(runs, []string{
+			cell(r.GetName()), cell(r.GetImage()), timestamp(r.GetStartedAt()), timestamp(r.GetFinishedAt()), cell(r.GetStoppedBy()), cell(r.GetMessage()),
 		})
 	}
 	for _, e := range reply.GetHistory() {
@@ -84,10 +89,11 @@ func writeDetails(w io.Writer, reply *adminpb.InspectPodResponse, wide bool) err
 		title          string
 		headings, rows [][]string
 	}{
-		{"Held", nil, column(p.GetHeld())},
+		{"Not cleaned up", nil, column(holds(p))},
 		{"Left to the kubelet", nil, column(p.GetLeft())},
 		{"Sandboxes", [][]string{{"ID", "ATTEMPT", "STATE", "RECORD"}}, sandboxes},
 		{"Containers", [][]string{{"ID", "NAME", "ATTEMPT", "STATE", "EXIT", "REASON", "RECORD"}}, containers},
+		{"Runs", [][]string{{"NAME", "IMAGE", "STARTED", "FINISHED", "STOPPED BY", "MESSAGE"}}, runs},
 		{"History", nil, history},
 	} {
 		if len(section.rows) == 0 {
@@ -106,7 +112,7 @@ func writeDetails(w io.Writer, reply *adminpb.InspectPodResponse, wide bool) err
 func whereabouts(r *adminpb.Record) string {
 	switch {
 	case r.GetHidden():
-		return "hidden"
+		return "removed"
 	case r.GetLost():
 		return "lost"
 	}

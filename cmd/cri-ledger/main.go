@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:     "cri-ledger",
 		Long:    "A CRI proxy that keeps finished pods finished, and gives back what they held.\nStart with doctor, which changes nothing.",
-		Example: examples("cri-ledger doctor", "cri-ledger pods --help"),
+		Example: examples("cri-ledger doctor", "cri-ledger enable --dry-run", "cri-ledger pods --help"),
 		Version: buildVersion(),
 		Args:    cobra.ArbitraryArgs,
 		RunE:    help,
@@ -67,8 +68,9 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(serveCommand(), doctorCommand(), podsCommand(), inspectCommand(), waitCommand(), forgetCommand(),
-		sealCommand(), versionCommand(), completionCommand(), removableCommand(), reloadCommand())
+	root.AddCommand(serveCommand(), doctorCommand(), enableCommand(), disableCommand(),
+		podsCommand(), inspectCommand(), logsCommand(), callsCommand(), incidentsCommand(), waitCommand(), forgetCommand(), sealCommand(),
+		versionCommand(), completionCommand(), removableCommand(), reloadCommand(), daemonSetCommand(), readyCommand())
 	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "show a command's help", RunE: help})
 	root.SetFlagErrorFunc(flagError)
 	return root
@@ -78,7 +80,7 @@ func rootCommand() *cobra.Command {
 func help(cmd *cobra.Command, args []string) error {
 	topic, rest, _ := cmd.Root().Find(args)
 	if !topic.HasParent() && len(rest) > 0 {
-		return fmt.Errorf("unknown command %q; the nearest is %q", rest[0], config.Nearest(rest[0], commandNames(topic)))
+		return fmt.Errorf("unknown command %q%s", rest[0], cmp.Or(config.Hint(rest[0], commandNames(topic), "is %q"), "; see cri-ledger --help"))
 	}
 	return topic.Help()
 }

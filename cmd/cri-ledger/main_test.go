@@ -131,7 +131,12 @@ type fakeProxy struct {
 	detail *adminpb.InspectPodResponse
 	mode   string
 	sealed bool
-	looks  int
+	// runtimeError is in the status. calls, incidents and log are what those methods return.
+	runtimeError string
+	calls        *adminpb.ListCallsResponse
+	incidents    *adminpb.ListIncidentsResponse
+	log          string
+	looks        int
 }
 
 func newProxy(t *testing.T, pods ...*adminpb.Pod) *fakeProxy {
@@ -184,7 +189,7 @@ func (p *fakeProxy) find(name string, force bool) (*adminpb.Pod, error) {
 }
 
 func (p *fakeProxy) Status(context.Context, *adminpb.StatusRequest) (*adminpb.StatusResponse, error) {
-	return &adminpb.StatusResponse{Mode: p.mode}, nil
+	return &adminpb.StatusResponse{Mode: p.mode, RuntimeError: p.runtimeError}, nil
 }
 
 func (p *fakeProxy) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
@@ -222,6 +227,11 @@ func TestBadUsage(t *testing.T) {
 	newProxy(t, backup)
 	for args, want := range map[string]string{
 		"pod":                             `unknown command "pod"; the nearest is "pods"`,
+		"banana":                          `unknown command "banana"; see cri-ledger --help`,
+		"pods --colour":                   `unknown flag "colour"; see cri-ledger pods --help`,
+		"wait --drained -n batch":         "--drained is about the whole node",
+		"enable --mode loud":              `--mode: "loud" is not one of`,
+		"serve --keep-logs 1GiB":          `--keep-logs: "1GiB" is not a size of up to 16MiB`,
 		"help nothing":                    "nothing",
 		"--verbose":                       `unknown flag "verbose"`,
 		"pods --namespce a":               "the nearest is --namespace",

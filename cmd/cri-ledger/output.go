@@ -68,6 +68,10 @@ func writeDocument(w io.Writer, format string, message proto.Message) error {
 	if err != nil {
 		return err
 	}
+	return writeJSONAs(w, format, document)
+}
+
+func writeJSONAs(w io.Writer, format string, document []byte) (err error) {
 	if format == "yaml" {
 		document, err = yaml.JSONToYAML(escapeDocument(document))
 	} else {

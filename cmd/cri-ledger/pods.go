@@ -8,16 +8,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
-	"github.com/cri-ledger/cri-ledger/state"
 )
 
 var phases = []string{"Pending", "Running", "Stopped", "Succeeded", "Failed"}
@@ -26,7 +23,7 @@ func podsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "pods",
 		Short:   "list the pods in the ledger",
-		Long:    "While the proxy is down, this reads the ledger file and says so.",
+		Long:    "While the proxy is down, this reads the ledger file and says so.\n\n" + podLegend,
 		Example: examples("cri-ledger pods", "cri-ledger pods -n batch --phase Succeeded,Failed -o json", "cri-ledger pods --watch"),
 		Args:    noArgs,
 	}
@@ -61,15 +58,7 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 		list, err = file.ListPods(ctx, request)
 		return err
 	})
-	show := func() error {
-		pods := filter.apply(list)
-		for _, p := range pods {
-			if !isDocument(printer.format) && isRoutine(p) {
-				p.Held = nil
-			}
-		}
-		return printer.print(pods)
-	}
+	show := func() error { return printer.print(filter.apply(list)) }
 	if err == nil {
 		err = show()
 	}
@@ -81,14 +70,6 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 		}
 	}
 	return err
-}
-
-// isRoutine reports whether a pod holds everything only because it is not over
-// yet, which is no news. The same hold on a terminal or gone pod needs explaining.
-func isRoutine(p *adminpb.Pod) bool {
-	held := cell(p.GetHeld()...)
-	return !p.GetGone() && !state.Phase(p.GetPhase()).Terminal() &&
-		(held == "everything: a container runs" || held == "everything: there is no proof that the pod is over")
 }
 
 // filter picks pods for pods and wait --all.
@@ -159,48 +140,3 @@ func (p *podPrinter) print(pods []*adminpb.Pod) error {
 	}
 	return p.table.write(p.w, rows...)
 }
-
-func podHeadings(wide bool) []string {
-	row := []string{"UID", "NAMESPACE", "NAME", "PHASE", "STATE", "TOMBSTONES", "REFUSALS", "AGE"}
-	if wide {
-		row = append(row, "ORIGIN", "SOURCE", "REASON")
-	}
-	return append(row, "HELD")
-}
-
-func podRow(p *adminpb.Pod, wide bool) []string {
-	age := ""
-	if p.GetCreatedAt() != nil {
-		age = duration.HumanDuration(max(0, time.Since(p.GetCreatedAt().AsTime())))
-	}
-	row := []string{
-		short(p.GetUid(), wide), cell(p.GetNamespace()), cell(p.GetName()), p.GetPhase(), podState(p),
-		fmt.Sprint(p.GetTombstones()), fmt.Sprint(p.GetRefusals()), cell(age),
-	}
-	if wide {
-		row = append(row, cell(p.GetOrigin()), cell(p.GetSource()), cell(p.GetReason()))
-	}
-	held := p.GetHeld()
-	if p.GetReclaimed() {
-		for _, what := range p.GetLeft() {
-			held = append(held, what+": left to the kubelet")
-		}
-	}
-	return append(row, cell(held...))
-}
-
-func podState(p *adminpb.Pod) string {
-	word := "inactive"
-	switch {
-	case p.GetActive():
-		word = "active"
-	case p.GetReclaimed():
-		word = "reclaimed"
-	}
-	if p.GetGone() {
-		word += ",gone"
-	}
-	return word
-}
-
-func podName(p *adminpb.Pod) string { return cell(p.GetNamespace()) + "/" + cell(p.GetName()) }

@@ -22,14 +22,20 @@ func same(t *testing.T, got, want string) {
 func TestPodsTable(t *testing.T) {
 	aged := proto.CloneOf(backup)
 	aged.CreatedAt = timestamppb.New(time.Now().Add(-30 * time.Hour))
+	aged.ExitCode = new(int32(0))
 	newProxy(t, aged, stuck, web)
 	same(t, succeeds(t, "pods"), `
-UID            NAMESPACE  NAME    PHASE      STATE          TOMBSTONES  REFUSALS  AGE  HELD
-0123456789abc  batch      backup  Succeeded  reclaimed      2           1         30h  -
-u2             batch      stuck   Failed     inactive,gone  0           0         -    volumes: busy
-u3             shop       web     Running    active         0           0         -    -
+UID            NAMESPACE  NAME    PHASE      EXIT  DELETED  CLEANUP  AGE  DETAILS
+0123456789abc  batch      backup  Succeeded  0     no       done     30h  all done
+u2             batch      stuck   Failed     -     yes      waiting  -    volumes: busy
+u3             shop       web     Running    -     no       -        -    -
 `)
-	contains(t, succeeds(t, "pods", "-o", "wide"), "0123456789abcdef", "api     spec    all done")
+	contains(t, succeeds(t, "pods", "-o", "wide"), "0123456789abcdef", "2           1         -      api     spec    all done")
+	for _, heading := range podHeadings(true)[3:] {
+		if heading != "AGE" && heading != "OWNER" {
+			contains(t, succeeds(t, "pods", "--help"), "\n  "+heading+" ")
+		}
+	}
 }
 
 func TestPodsDocuments(t *testing.T) {
@@ -53,7 +59,9 @@ func TestPodsDocuments(t *testing.T) {
       "refusals": 0,
       "createdAt": null,
       "left": [],
-      "stuck": []
+      "stuck": [],
+      "owner": "",
+      "running": []
     }
   ]
 }
@@ -108,11 +116,14 @@ func TestWatchPrintsChangesAcrossARestart(t *testing.T) {
 	same(t, watch.wantExit(t, 0).stdout.String(), "0123456789abcdef\nu3\nu2\nu3\n")
 }
 
-func TestARunningContainerIsNewsIfThePodIsGoneOrAwaited(t *testing.T) {
-	const hold = "everything: a container runs"
+func TestARunningContainerIsNewsOnlyIfThePodIsOver(t *testing.T) {
+	held, running := []string{"everything: a container runs"}, []string{"main"}
 	newProxy(t,
-		&adminpb.Pod{Uid: "u1", Name: "deleted", Phase: "Running", Active: true, Gone: true, Held: []string{hold}},
-		&adminpb.Pod{Uid: "u2", Name: "web", Phase: "Running", Active: true, Held: []string{hold}})
-	contains(t, succeeds(t, "pods", "--name", "deleted"), hold)
-	contains(t, start(t, "wait", "web", "--timeout", "0").wantExit(t, 124).stdout.String(), hold)
+		&adminpb.Pod{Uid: "u1", Name: "deleted", Phase: "Running", Active: true, Gone: true, Held: held, Running: running},
+		&adminpb.Pod{Uid: "u2", Name: "web", Phase: "Running", Active: true, Held: held, Running: running})
+	same(t, succeeds(t, "pods"), `
+UID  NAMESPACE  NAME     PHASE    EXIT  DELETED  CLEANUP  AGE  DETAILS
+u1   -          deleted  Running  -     yes      waiting  -    still running: main
+u2   -          web      Running  -     no       -        -    -
+`)
 }

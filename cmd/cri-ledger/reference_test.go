@@ -43,7 +43,7 @@ func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 		}
 		switch names := config.Names(command.Flags()); {
 		case slices.Contains(names, "listen"):
-			rows = append(rows, reference["Settings"]...)
+			rows = slices.Concat(reference["Settings"], rows)
 		case slices.Contains(names, "endpoint"):
 			rows = append(rows, reference["Reaching the proxy"]...)
 		}
@@ -66,7 +66,7 @@ func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 
 func TestReferenceHasEveryJSONFieldAndNoOther(t *testing.T) {
 	reference := referenceRows(t)
-	for _, message := range []proto.Message{&adminpb.Pod{}, &adminpb.InspectPodResponse{}, &adminpb.Record{}, &adminpb.Event{}} {
+	for _, message := range []proto.Message{&adminpb.Pod{}, &adminpb.InspectPodResponse{}, &adminpb.Record{}, &adminpb.Event{}, &adminpb.Call{}, &adminpb.Incident{}} {
 		descriptor := message.ProtoReflect().Descriptor()
 		var documented, actual []string
 		for _, row := range reference[string(descriptor.Name())] {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,39 +20,52 @@ import (
 var goals = map[string]func(*adminpb.Pod) bool{
 	"reclaimed": (*adminpb.Pod).GetReclaimed,
 	"terminal": func(p *adminpb.Pod) bool {
-		return p.GetPhase() == "Succeeded" || p.GetPhase() == "Failed" || p.GetGone() && !p.GetActive()
+		return hasEnded(p) || p.GetGone() && !p.GetActive()
 	},
 }
 
 func waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "wait POD | --all",
-		Short: "wait until pods are reclaimed or terminal",
+		Use:   "wait POD | --all | --drained",
+		Short: "wait until pods are reclaimed or terminal, or the node is drained",
 		Long: `Exits with 0 once the state is reached. At the timeout it lists what is still
 held and why, and exits with 124. It waits through a restart of the proxy.
 A gone pod in which nothing runs counts as terminal.
 
---all covers every pod in the ledger that passes the filters. That includes
-DaemonSet and static pods, which a drain leaves running, so after a drain add
---inactive to leave out the pods that are still active.
+--all covers every pod in the ledger that passes the filters.
+--drained waits until every pod has stopped and is reclaimed, except DaemonSet
+and static pods that are not deleted.
 
 ` + podHelp,
-		Example: examples("cri-ledger wait batch/backup --for terminal --timeout 10m", "cri-ledger wait --all --inactive"),
+		Example: examples("cri-ledger wait batch/backup --for terminal --timeout 10m", "cri-ledger wait --drained --timeout 10m"),
 	}
 	var goal string
 	var timeout time.Duration
 	choiceFlag(cmd, &goal, "for", "wait for `STATE`", "reclaimed", "terminal")
 	config.Var(cmd.Flags(), &timeout, config.Duration, "timeout", "2m", "give up after `DURATION`; 0 checks once")
 	all, filter := cmd.Flags().Bool("all", false, "wait for every pod that passes the filters"), filterFlags(cmd)
+	drained := cmd.Flags().Bool("drained", false, "wait until only DaemonSet and static pods are left")
 
 	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
+		if *drained {
+			if len(args) > 0 || slices.ContainsFunc([]string{"all", "for", "namespace", "name", "inactive"}, cmd.Flags().Changed) {
+				return errors.New("--drained is about the whole node, and takes no POD, --all, --for or filter")
+			}
+			return wait(ctx, cl, goal, timeout, listInterval, undrained(cl))
+		}
 		if *all == (len(args) > 0) {
-			return errors.New("wait takes either one POD or --all")
+			return errors.New("wait takes either one POD or --all, or --drained")
 		}
 		if *all {
+			first := true
 			return wait(ctx, cl, goal, timeout, listInterval, func(ctx context.Context) ([]*adminpb.Pod, error) {
 				list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
-				return filter.apply(list), err
+				pods := filter.apply(list)
+				if first && err == nil && len(pods) == 0 {
+					notice(cl.stderr, "no pod in the ledger matches, so there is nothing to wait for")
+				}
+				first = first && err != nil
+				return pods, err
 			})
 		}
 		for _, name := range []string{"namespace", "name", "inactive"} {
@@ -99,6 +113,24 @@ func wait(ctx context.Context, cl *client, goal string, timeout, interval time.D
 		}
 		cl.rideOut(err)
 		sleep(ctx, min(interval, time.Until(deadline)))
+	}
+}
+
+// undrained believes the ledger only while the runtime answers.
+func undrained(cl *client) poll {
+	return func(ctx context.Context) ([]*adminpb.Pod, error) {
+		status, err := cl.Status(ctx, &adminpb.StatusRequest{})
+		if err != nil {
+			return nil, err
+		}
+		if why := status.GetRuntimeError(); why != "" {
+			return nil, fmt.Errorf("%w for the runtime: %s", errDown, why)
+		}
+		list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
+		return slices.DeleteFunc(list.GetPods(), func(p *adminpb.Pod) bool {
+			static := p.GetOrigin() != "" && p.GetOrigin() != "api"
+			return !p.GetGone() && (static || strings.HasPrefix(p.GetOwner(), "DaemonSet/"))
+		}), err
 	}
 }
 

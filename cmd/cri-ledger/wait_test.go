@@ -70,3 +70,35 @@ func TestWaitDoesNotSucceedWithoutAnAnswer(t *testing.T) {
 	c.interrupt()
 	contains(t, c.wantExit(t, 1).stderr.String(), "interrupted")
 }
+
+func TestWaitSaysWhenNothingMatches(t *testing.T) {
+	newProxy(t, stuck)
+	contains(t, start(t, "wait", "--all", "-n", "bacth").wantExit(t, 0).stderr.String(), "no pod in the ledger matches")
+}
+
+func TestDrainedLeavesOnlyDaemonSetAndStaticPods(t *testing.T) {
+	running := func(name, origin, owner string, gone bool) *adminpb.Pod {
+		return &adminpb.Pod{
+			Uid: name, Name: name, Origin: origin, Owner: owner, Gone: gone, Phase: "Running", Active: true,
+			Held: []string{"everything: a container runs"}, Running: []string{"main"},
+		}
+	}
+	stay := []*adminpb.Pod{backup, running("agent", "api", "DaemonSet/agent", false), running("etcd", "file", "", false)}
+	proxy := newProxy(t, stay...)
+	succeeds(t, "wait", "--drained", "--timeout", "0")
+
+	for _, p := range []*adminpb.Pod{
+		stuck, running("web", "api", "ReplicaSet/web", false), running("by-hand", "", "", false),
+		running("deleted", "api", "Job/x", true), running("deleted-agent", "api", "DaemonSet/agent", true),
+	} {
+		proxy.set(append(stay[:3:3], p)...)
+		out := start(t, "wait", "--drained", "--timeout", "0").wantExit(t, 124).stdout.String()
+		if contains(t, out, p.GetName()); strings.Count(out, "\n") != 2 {
+			t.Errorf("want only %s in:\n%s", p.GetName(), out)
+		}
+	}
+
+	proxy.set(stay...)
+	proxy.change(func() { proxy.runtimeError = "no answer" })
+	contains(t, start(t, "wait", "--drained", "--timeout", "0").wantExit(t, 124).stderr.String(), "no answer")
+}

@@ -50,7 +50,7 @@ func main() {
 
 func run() error {
 	newStage := newRealStage
-	if err := node.Supported(node.Config{}); err != nil {
+	if err := node.Supported(); err != nil {
 		fmt.Printf("No real node: %v.\nThe real cri-ledger runs, with an in-memory runtime and a stand-in for the kubelet.\n", err)
 		newStage = newMemoryStage
 	}

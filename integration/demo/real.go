@@ -11,17 +11,17 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
 
-// realStage is a standalone kubelet and a real runtime.
+// realStage is a kubelet, an API server and a runtime. The pods are static, as the kubelet alone remembers those.
 type realStage struct{ *node.Node }
 
 func newRealStage(t node.T, config node.Config) stage {
 	n := node.Start(t, config)
-	n.Install(programs.Kubelet(config.Kubelet))
+	n.Install(programs.Kubelet(config.Kubelet), programs.Etcd, programs.ControlPlane)
 	return realStage{n}
 }
 
 func (n realStage) runJobs() {
-	n.Up()
+	n.UpInCluster()
 	for _, job := range jobs {
 		n.AddStatic(node.NewPod(job.name, corev1.RestartPolicyNever, fmt.Sprint("exit ", job.exitCode)))
 	}

@@ -9,31 +9,50 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 )
 
-func TestGuideOnAKubeadmNodeRestartsNothing(t *testing.T) {
-	h := newHost(t, kubeadm)
+// runPods starts pods of each kind. The check that it returns fails if any was disturbed, or the node was not Ready throughout.
+func (h *host) runPods() (undisturbed func()) {
+	t := h.t
 	h.Create(node.NewPod("server", corev1.RestartPolicyAlways, "sleep 1000"), node.NewPod("job", corev1.RestartPolicyNever, "true"))
 	h.AddStatic(node.NewPod("static", corev1.RestartPolicyAlways, "sleep 1000"))
 	h.AwaitPhase(corev1.PodRunning, "server", "static")
 	h.AwaitPhase(corev1.PodSucceeded, "job")
-	h.Await("the node to be Ready", func() bool { return h.readiness().Status == corev1.ConditionTrue })
-	ready, containers, flags := h.readiness(), h.containers(), h.ReadFile("/etc/default/kubelet")
+	ready, containers := h.readiness(), h.containers()
+	return func() {
+		t.Helper()
+		h.Create(node.NewPod("after", corev1.RestartPolicyNever, "true"))
+		h.AwaitPhase(corev1.PodSucceeded, "after")
+		same(t, "the containers", h.containers(), containers)
+		same(t, "runs", h.runs("server", "job", "static"), "1 1 1")
+		if now := h.readiness(); now.Status != corev1.ConditionTrue || !now.LastTransitionTime.Equal(&ready.LastTransitionTime) {
+			t.Errorf("the node did not stay Ready: %+v, and before %+v", now, ready)
+		}
+	}
+}
 
-	h.follow("Install")
-	same(t, "the proxy after installing", h.property("cri-ledger", "ActiveState"), "inactive")
+func TestGuideOnAKubeadmWorkerRestartsNothing(t *testing.T) {
+	h := newHost(t, kubeadm)
+	undisturbed, files := h.runPods(), h.kubeletFiles()
+
+	contains(t, h.follow("Install"), "+ kubeconfig: /etc/kubernetes/kubelet.conf", "+ mode: observe", "edit /etc/default/kubelet", "nothing was changed")
+	same(t, "the proxy after a dry run", h.property("cri-ledger", "ActiveState"), "inactive")
+	same(t, "the kubelet's files after a dry run", h.kubeletFiles(), files)
 	h.Run("ls", "/usr/share/doc/cri-ledger/install.md", "/usr/share/doc/cri-ledger/LICENSE", "/usr/share/cri-ledger/alerts.yaml")
 	contains(t, h.Run("bash", "-c", `. /usr/share/bash-completion/completions/cri-ledger
 		complete -p cri-ledger; cri-ledger __complete doc`), "__start_cri-ledger", "doctor")
-	contains(t, h.follow("Check the node"), "not running", "goes straight to", "driver systemd", "set kubeconfig: /etc/kubernetes/kubelet.conf")
-	h.follow("Start in observe mode")
-	if out, err := h.try("cri-ledger doctor"); err == nil || !strings.Contains(out, "not protected") {
-		t.Errorf("doctor passes a kubelet that bypasses the proxy:\n%s", out)
-	}
-	contains(t, h.follow(kubeadm, "See what it would do"), "observe mode", "goes through the proxy", "api-server is synced", "static-testnode")
+	contains(t, h.doctor(), "not running", "goes straight to", "driver systemd", "set kubeconfig: /etc/kubernetes/kubelet.conf")
+
+	contains(t, h.follow("Enable"), "runs in observe mode", "goes through the proxy", "api-server is synced")
+	contains(t, h.Run("cat", "/proc/"+h.property("kubelet", "MainPID")+"/cmdline"), "--max-pods=50", h.ProxySocket())
+	contains(t, h.follow("See what it would save"), "0 second runs", "static-testnode")
+	enabled := h.property("kubelet", "MainPID")
 	contains(t, h.follow("Enforce"), oldVersion+" runs in enforce mode")
+	contains(t, h.Run("cri-ledger", "enable"), "already done", "enforce mode")
+	same(t, "the kubelet's process after a change of mode", h.property("kubelet", "MainPID"), enabled)
 
 	kubelet, socket := h.property("kubelet", "MainPID"), h.Run("stat", "--dereference", "--format=%i %a %U", h.ProxySocket())
 	h.version = newVersion
@@ -43,25 +62,25 @@ func TestGuideOnAKubeadmNodeRestartsNothing(t *testing.T) {
 	contains(t, h.Run("cri-ledger", "inspect", "job"), "Succeeded", "api-server")
 
 	h.refusesRemoval("/etc/default/kubelet")
-	h.follow("Roll back kubeadm", "Remove")
-	same(t, "the kubelet's flags", h.ReadFile("/etc/default/kubelet"), flags)
+	contains(t, h.follow("Roll back"), "no finished pod loses its protection")
+	same(t, "the kubelet's files", h.kubeletFiles(), files)
+	h.follow("Remove")
 	h.Run("dpkg", "--purge", "cri-ledger")
 	if !h.Exists(node.StateDir+"/ledger.db") || h.Exists(h.ProxySocket()) || h.Exists("/usr/bin/cri-ledger") {
 		t.Error("a purge should leave the ledger, and neither the socket nor the program")
 	}
-
-	h.Create(node.NewPod("after", corev1.RestartPolicyNever, "true"))
-	h.AwaitPhase(corev1.PodSucceeded, "after")
-	same(t, "the containers", h.containers(), containers)
-	same(t, "runs", h.runs("server", "job", "static"), "1 1 1")
-	if now := h.readiness(); now.Status != corev1.ConditionTrue || !now.LastTransitionTime.Equal(&ready.LastTransitionTime) {
-		t.Errorf("the node did not stay Ready: %+v, and before %+v", now, ready)
-	}
+	undisturbed()
 }
 
 func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
 	h := newHost(t, standalone)
-	h.follow("Install", "Check the node", "Start in observe mode", standalone, "See what it would do")
+	files := h.kubeletFiles()
+	h.follow("Install")
+	h.Run("systemctl", "start", "cri-ledger")
+	if out, err := h.try("cri-ledger doctor -o json"); err == nil || !strings.Contains(out, "not protected") || !strings.Contains(out, `"faults": 1`) {
+		t.Errorf("doctor should have one fault for a kubelet that bypasses the proxy:\n%s", out)
+	}
+	h.follow("Enable")
 
 	observed := h.finishPruneAndRestart("observed")
 	h.AwaitRuns(2, observed...)
@@ -71,11 +90,13 @@ func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
 	if !regexp.MustCompile(`decisions_total{decision="lost"} [1-9]`).Match(metrics) {
 		t.Errorf("no lost evidence is counted:\n%s", metrics)
 	}
+	contains(t, string(metrics), `cri_ledger_incidents_total{kind="second_run",outcome="happened"} 3`+"\n", "cri_ledger_kubelet_bypassing 0\n")
 	manualKnowsMetrics(t, string(metrics))
 
 	h.follow("Enforce")
 	protected := h.finishPruneAndRestart("protected")
 	same(t, "runs in enforce mode", h.runs(protected...), "1 1 1")
+	contains(t, h.follow("See what it would save"), "Prevented:  3 second runs", "Happened:   3 second runs")
 
 	for _, command := range []string{"pods", "doctor"} {
 		out, _ := h.try("setpriv --reuid=65534 --regid=65534 --clear-groups cri-ledger " + command)
@@ -88,10 +109,17 @@ func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
 	h.Run("sh", "-ec", "systemctl start cri-ledger; cri-ledger doctor")
 
 	// Edited back but not restarted, the kubelet still needs the proxy.
-	edit, _, _ := strings.Cut(h.guide()["Roll back a standalone kubelet"], "\n")
-	h.Run("sh", "-c", edit)
+	pointed := h.ReadFile(kubeletConfig)
+	h.WriteFile(kubeletConfig, strings.ReplaceAll(pointed, h.ProxySocket(), h.RuntimeSocket()))
 	h.refusesRemoval("a kubelet is calling the proxy")
-	h.follow("Roll back a standalone kubelet", "Remove")
+	h.WriteFile(kubeletConfig, pointed)
+	contains(t, h.follow("Roll back"), "lose their protection", "protected-good-testnode", "may run again at once")
+	same(t, "the kubelet's files", h.kubeletFiles(), files)
+	h.AwaitRuns(2, protected...)
+
+	h.Run("systemctl", "start", "cri-ledger")
+	h.Await("the bypass to show", func() bool { return h.Metric("127.0.0.1:9464", "cri_ledger_kubelet_bypassing") == 1 })
+	h.follow("Remove")
 	h.AddStatic(node.NewPod("after", corev1.RestartPolicyNever, "true"))
 	h.AwaitPhase(corev1.PodSucceeded, "after")
 }
@@ -111,6 +139,9 @@ func (h *host) finishPruneAndRestart(prefix string) (names []string) {
 		h.AwaitPhase(corev1.PodFailed, bad)
 	}
 	finished()
+	h.Await("the kubelet to stop the sandboxes", func() bool {
+		return !slices.ContainsFunc(h.Direct().Sandboxes(names...), func(s *runtimeapi.PodSandbox) bool { return s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY })
+	})
 	h.Await("the records to be pruned", func() bool {
 		h.Direct().Prune(names...)
 		return len(h.Direct().Sandboxes(names...)) == 0
@@ -122,6 +153,7 @@ func (h *host) finishPruneAndRestart(prefix string) (names []string) {
 
 // manualKnowsMetrics compares the names that are served with those in the manual and the alerts.
 func manualKnowsMetrics(t *testing.T, metrics string) {
+	const whileStuck = "# TYPE cri_ledger_stuck_call_seconds" // TestOneCommandNamesTheTrouble reads it
 	names := func(pattern, text string) (names []string) {
 		for _, match := range regexp.MustCompile(pattern+`(cri_ledger_\w+)`).FindAllStringSubmatch(text, -1) {
 			names = append(names, match[1])
@@ -130,7 +162,7 @@ func manualKnowsMetrics(t *testing.T, metrics string) {
 		return slices.Compact(names)
 	}
 	same(t, "the metrics in the manual and the alerts",
-		fmt.Sprint(names("", read(t, "docs/operations.md")+read(t, alertsFile))), fmt.Sprint(names("# TYPE ", metrics)))
+		fmt.Sprint(names("", read(t, "docs/operations.md")+read(t, alertsFile))), fmt.Sprint(names("# TYPE ", metrics+whileStuck)))
 }
 
 func (h *host) readiness() corev1.NodeCondition {

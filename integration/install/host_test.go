@@ -60,14 +60,17 @@ type host struct {
 	t *testing.T
 	// version is that of the packages in the operator's working directory.
 	version string
+	// page is the one of the manual that the operator follows.
+	page string
 }
 
-// The node's /etc and /var/lib are its own, and this makes /usr so too. The
-// node's systemd does not read the host's units, so their folder is covered
-// with one that it does read.
-const privateUsr = `mkdir -p /var/lib/usr/upper /var/lib/usr/work /var/lib/dpkg/info /var/lib/dpkg/updates
-mount -t overlay -o lowerdir=/usr,upperdir=/var/lib/usr/upper,workdir=/var/lib/usr/work overlay /usr
+func (h *host) with(t *testing.T) *host { return &host{h.With(t), t, h.version, h.page} }
+
+// The node's systemd does not read the host's units, so the two folders
+// in which packages put theirs are covered with one that it does read.
+const forPackages = `mkdir -p /var/lib/dpkg/info /var/lib/dpkg/updates /usr/local/lib/systemd/system
 mount --bind ` + node.Units + ` /usr/lib/systemd/system
+mount --bind ` + node.Units + ` /usr/local/lib/systemd/system
 touch /var/lib/dpkg/status
 rm -rf /etc/dpkg/dpkg.cfg.d /etc/cri-ledger`
 
@@ -79,16 +82,15 @@ Delegate=yes
 KillMode=process
 `
 
-const kubeletUnit = `[Service]
-EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+const standaloneUnit = `[Service]
 EnvironmentFile=-/etc/default/kubelet
-ExecStart=%s --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+ExecStart=%s --node-ip=` + node.IP + ` --config=` + kubeletConfig + `
 Restart=always
 RestartSec=1
 `
 
-// A kind of host is named as its section of the guide is.
-const kubeadm, standalone = "kubeadm", "A standalone kubelet"
+// The kinds of host.
+const kubeadm, standalone = "kubeadm", "standalone"
 
 func newHost(t *testing.T, kind string) *host {
 	if _, err := exec.LookPath("dpkg"); err != nil {
@@ -97,7 +99,7 @@ func newHost(t *testing.T, kind string) *host {
 	if err := buildReleases(); err != nil {
 		t.Fatal(err)
 	}
-	h := &host{Node: node.Start(t, node.Config{Systemd: true}), t: t, version: oldVersion}
+	h := &host{Node: node.Start(t, node.Config{Systemd: true}), t: t, version: oldVersion, page: "docs/install.md"}
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, unit := range []string{h.runtime(), "cri-ledger", "kubelet"} {
@@ -106,43 +108,35 @@ func newHost(t *testing.T, kind string) *host {
 			}
 		}
 	})
-	h.Run("sh", "-ec", privateUsr)
+	h.Run("sh", "-ec", forPackages)
 
-	command := h.KubeletCommand()
-	h.WriteFile("/var/lib/kubelet/config.yaml", h.ReadFile(command[slices.Index(command, "--config")+1])+
-		"containerRuntimeEndpoint: unix://"+h.RuntimeSocket()+"\n")
-	kubelet := command[0] + " --node-ip=" + node.IP
-	if kind == kubeadm {
-		h.StartAPIServer()
-		h.Run("cp", node.KubeletKubeconfig, filepath.Dir(node.KubeletKubeconfig)+"/apiserver.crt", "/etc/kubernetes")
-		h.WriteFile("/var/lib/kubelet/kubeadm-flags.env", `KUBELET_KUBEADM_ARGS="--container-runtime-endpoint=unix://`+h.RuntimeSocket()+"\"\n")
-		h.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=\"--max-pods=50 -v=2\"\n")
-		kubelet += " --kubeconfig=/etc/kubernetes/kubelet.conf"
-	}
 	h.WriteFile("/etc/systemd/system/"+h.runtime()+".service", fmt.Sprintf(runtimeUnit, strings.Join(h.RuntimeCommand(), `" "`)))
-	h.WriteFile("/etc/systemd/system/kubelet.service", fmt.Sprintf(kubeletUnit, kubelet))
-	h.Run("systemctl", "daemon-reload")
-	h.Run("systemctl", "start", h.runtime())
+	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start "+h.runtime())
 	h.LoadImage()
-	h.Run("systemctl", "start", "kubelet")
-	h.Await("the kubelet", func() bool { _, err := h.Get("http://127.0.0.1:10248/healthz"); return err == nil })
+	if kind == kubeadm {
+		h.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=\"--max-pods=50 -v=2\"\n")
+		h.JoinByKubeadm()
+		return h
+	}
+	command := h.KubeletCommand()
+	h.WriteFile(kubeletConfig, h.ReadFile(command[slices.Index(command, "--config")+1])+"containerRuntimeEndpoint: unix://"+h.RuntimeSocket()+"\n")
+	h.WriteFile(kubeletService, fmt.Sprintf(standaloneUnit, command[0]))
+	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start kubelet")
+	h.awaitKubelet()
 	return h
 }
 
 // runtime names the runtime's unit.
 func (h *host) runtime() string { return strings.TrimSuffix(filepath.Base(h.RuntimeSocket()), ".sock") }
 
-// guide returns the shell commands of docs/install.md, by the heading above
-// them, with the changes that it asks for on another architecture or on CRI-O.
+// guide returns the shell commands of the page, by the heading above them.
 func (h *host) guide() map[string]string {
-	adapt := strings.NewReplacer("amd64", runtime.GOARCH,
-		"/run/cri-ledger/cri-ledger.sock", h.ProxySocket(), "/run/containerd/containerd.sock", h.RuntimeSocket())
 	sections, heading := map[string]string{}, ""
-	for _, match := range regexp.MustCompile("(?ms)^#+ ([^\n]*)|^```sh\n(.*?)^```").FindAllStringSubmatch(read(h.t, "docs/install.md"), -1) {
+	for _, match := range regexp.MustCompile("(?ms)^#+ ([^\n]*)|^```sh\n(.*?)^```").FindAllStringSubmatch(read(h.t, h.page), -1) {
 		if match[1] != "" {
 			heading = match[1]
 		} else {
-			sections[heading] += adapt.Replace(match[2])
+			sections[heading] += strings.ReplaceAll(match[2], "amd64", runtime.GOARCH)
 		}
 	}
 	return sections
@@ -150,7 +144,7 @@ func (h *host) guide() map[string]string {
 
 // try runs a script as the operator would, and returns all that it printed.
 func (h *host) try(script string) (string, error) {
-	return h.Try("bash", "-ec", "exec 2>&1; cd "+filepath.Join(releases, h.version)+"\n"+script)
+	return h.Try("bash", "-ec", "exec 2>&1; IMAGE="+registry+"/cri-ledger:"+h.version+"; cd "+filepath.Join(releases, h.version)+"\n"+script)
 }
 
 // follow runs the commands of sections of the guide, and returns what the last printed.
@@ -178,6 +172,27 @@ func (h *host) refusesRemoval(why string) {
 		h.t.Fatalf("the proxy was taken from under the kubelet:\n%s", out)
 	}
 	contains(h.t, out, why, "Point the kubelet back")
+}
+
+func (h *host) doctor() string {
+	h.t.Helper()
+	out, err := h.try("PATH=$PATH:/usr/local/bin cri-ledger doctor")
+	if err != nil {
+		h.t.Fatalf("%v\n%s", err, out)
+	}
+	return out
+}
+
+// kubeletFiles describes every file that sets the kubelet up.
+func (h *host) kubeletFiles() string {
+	h.t.Helper()
+	return h.Run("sh", "-c", `{ find /etc/default /etc/kubernetes /etc/systemd/system/kubelet* -type f; find /var/lib/kubelet -maxdepth 1 -name '*.yaml' -o -name '*.env'; } |
+		sort | while read -r file; do stat -c '%a %U' "$file"; sha256sum "$file"; done`)
+}
+
+func (h *host) awaitKubelet() {
+	h.t.Helper()
+	h.Await("the kubelet", func() bool { _, err := h.Get("http://127.0.0.1:10248/healthz"); return err == nil })
 }
 
 func (h *host) property(unit, name string) string {

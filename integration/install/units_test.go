@@ -15,9 +15,8 @@ import (
 
 func TestUnits(t *testing.T) {
 	h := newHost(t, kubeadm)
-	h.follow("Install", "Start in observe mode")
-	h.Run("sh", "-c", "echo 'reclaim-grace: 0s' >>/etc/cri-ledger/config.yaml")
-	h.follow(kubeadm, "Enforce")
+	h.follow("Install")
+	h.Run("cri-ledger", "enable", "--mode", "enforce", "--reclaim-grace", "0s")
 	for _, story := range []struct {
 		name string
 		play func(*host)
@@ -28,7 +27,7 @@ func TestUnits(t *testing.T) {
 		{"calls wait while the service is down", callsWait},
 		{"the proxy starts between the runtime and the kubelet", order},
 	} {
-		t.Run(story.name, func(t *testing.T) { story.play(&host{Node: h.With(t), t: t}) })
+		t.Run(story.name, func(t *testing.T) { story.play(h.with(t)) })
 	}
 }
 

@@ -12,11 +12,19 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/node"
 )
 
-// The released commit is given a version that sorts before those of the checkout.
-const releasedCommit, releasedVersion = "c0aa68c", "v0.9.0"
+// A released commit is given a version that sorts before those of the checkout.
+const releasedVersion = "v0.9.0"
+
+// byHand is how an operator set up a release that has no enable.
+const byHand = `dpkg -i cri-ledger_*.deb
+echo 'kubeconfig: /etc/kubernetes/kubelet.conf' >>/etc/cri-ledger/config.yaml
+systemctl enable --now cri-ledger
+echo KUBELET_EXTRA_ARGS=--container-runtime-endpoint=unix://%s >/etc/default/kubelet
+systemctl restart kubelet
+cri-ledger doctor`
 
 // buildReleased builds its packages from git's history, with its own script.
-func buildReleased(t *testing.T) error {
+func buildReleased(t *testing.T, releasedCommit string) error {
 	archive, source := filepath.Join(t.TempDir(), "source.tar"), t.TempDir()
 	if err := runIn(checkout, "git", "archive", "--output", archive, releasedCommit); err != nil {
 		return err
@@ -28,11 +36,18 @@ func buildReleased(t *testing.T) error {
 }
 
 func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
+	for _, commit := range []string{"c0aa68c", "78204ff"} {
+		t.Run(commit, func(t *testing.T) { upgradeAndGoBack(t, commit) })
+	}
+}
+
+func upgradeAndGoBack(t *testing.T, commit string) {
 	h := newHost(t, kubeadm)
-	h.Must(buildReleased(t))
+	h.Must(buildReleased(t, commit))
 	h.version = releasedVersion
-	h.follow("Install", "Start in observe mode", kubeadm)
-	contains(t, h.follow("Enforce"), releasedVersion+" runs in enforce mode")
+	out, err := h.try(fmt.Sprintf(byHand, h.ProxySocket()))
+	h.Must(err)
+	contains(t, out, releasedVersion+" runs in enforce mode")
 
 	database := node.NewPod("database", corev1.RestartPolicyAlways, fmt.Sprintf("trap '%s; %s; %s; exit 0' TERM; %s; sleep 1000 & wait",
 		node.Note("database", "signalled"), node.Gate("flushed"), node.Note("database", "clean"), node.Note("database", "up")))
@@ -79,4 +94,9 @@ func TestUpgradeFromTheReleaseAndBack(t *testing.T) {
 	h.Open("end")
 	h.AwaitPhase(corev1.PodSucceeded, "long-job")
 	same(t, "runs", h.runs("server", "static", "job", "long-job", "database"), "1 1 1 1 1")
+
+	t.Log("disable takes out what was set up by hand")
+	changeTo(newVersion, "before-disabling")
+	h.follow("Roll back", "Remove")
+	contains(t, h.ReadFile("/etc/default/kubelet"), h.RuntimeSocket())
 }

@@ -32,7 +32,7 @@ func runInit() error {
 	script.Stderr = os.Stderr
 	script.Env = []string{
 		"PATH=" + systemPath, "DISK=" + s.Disk, "NAME=" + Name, "IP=" + IP, "HIERARCHIES=" + s.cgroupMounts(),
-		"NEW_MACHINE_ID=" + fmt.Sprintf("%x", rand.Text()[:16]),
+		"USR_LAYERS=" + s.UsrLayers, "NEW_MACHINE_ID=" + fmt.Sprintf("%x", rand.Text()[:16]),
 	}
 	if err := script.Run(); err != nil {
 		return fmt.Errorf("set up mounts: %w", err)

@@ -20,6 +20,13 @@ if [ ! -e "$DISK/etc/machine-id" ]; then
 	touch /etc/resolv.conf /etc/crictl.yaml
 fi
 
+# With systemd, /usr gains its files if the host lacks them, and takes the packages that tests install.
+if [ -n "$USR_LAYERS" ]; then
+	mkdir -p "$DISK/usr" "$DISK/usr-work"
+	mount -t overlay -o "lowerdir=$USR_LAYERS,upperdir=$DISK/usr,workdir=$DISK/usr-work" overlay /usr
+	grep -q ^messagebus: /etc/passwd || echo messagebus:x:990:990::/:/bin/false >>/etc/passwd
+fi
+
 # A /dev with none of the host's disks or consoles.
 cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/kmsg \
 	/dev/fd /dev/stdin /dev/stdout /dev/stderr /run/node/dev

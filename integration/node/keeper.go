@@ -18,8 +18,8 @@ import (
 const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 	unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP
 
-// Supported returns why this process cannot start such a node, or nil if it can.
-func Supported(config Config) error {
+// Supported returns why this process cannot start a node, or nil if it can.
+func Supported() error {
 	probe := exec.Command("nsenter", "--version")
 	probe.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
 	if err := probe.Run(); err != nil {
@@ -33,9 +33,6 @@ func Supported(config Config) error {
 		if err := unix.Access(h.Dir, unix.W_OK); err != nil {
 			return fmt.Errorf("a node needs to make cgroups in %s: %w", h.Dir, err)
 		}
-	}
-	if config.Systemd {
-		return systemdIsInstalled()
 	}
 	return nil
 }

@@ -104,6 +104,8 @@ type settings struct {
 	Hierarchies []hierarchy
 	CgroupV2    bool
 	Systemd     bool
+	// UsrLayers, if set, makes /usr an overlay of these folders.
+	UsrLayers string
 }
 
 func helperCommand(name string, s settings) (*exec.Cmd, error) {
@@ -116,7 +118,7 @@ func helperCommand(name string, s settings) (*exec.Cmd, error) {
 // node it skips t.
 func Start(t T, config Config) *Node {
 	t.Helper()
-	if err := Supported(config); err != nil {
+	if err := Supported(); err != nil {
 		Skip(t, err)
 	}
 	n := &Node{t: t, machine: &machine{Config: config, daemons: map[string]*daemon{}, conns: map[string]*grpc.ClientConn{}}}
@@ -155,13 +157,14 @@ func (n *Node) startKeeper() {
 	n.t.Helper()
 	hierarchies, err := hierarchiesOf("self")
 	n.Must(err)
+	usr := n.usrLayers()
 	lock, err := programs.Lock(filepath.Join(os.TempDir(), "cri-ledger-node.lock"), "another test node is running")
 	n.Must(err)
 	defer lock.Close()
 	n.disk, err = os.MkdirTemp("", "cri-ledger-node-")
 	n.Must(err)
 
-	keeper, err := helperCommand(keeperName, settings{n.disk, hierarchies, n.CgroupV2, n.Systemd})
+	keeper, err := helperCommand(keeperName, settings{n.disk, hierarchies, n.CgroupV2, n.Systemd, usr})
 	n.Must(err)
 	keeper.ExtraFiles = []*os.File{lock}
 	keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
 
 // Units is where a node with systemd has its units. It also reads those in
@@ -47,13 +48,18 @@ StandardOutput=null
 `,
 }
 
-func systemdIsInstalled() error {
-	for _, program := range []string{systemdProgram, "dbus-daemon"} {
-		if _, err := exec.LookPath(program); err != nil {
-			return fmt.Errorf("a node with systemd borrows the host's: %w", err)
-		}
+// usrLayers returns the folders that make up the /usr of a node with systemd, the topmost first.
+func (n *Node) usrLayers() string {
+	n.t.Helper()
+	if !n.Systemd {
+		return ""
 	}
-	return nil
+	bin, err := programs.Systemd.Dir()
+	n.Must(err)
+	if bin == "/bin" || bin == "/usr/bin" {
+		return "/usr"
+	}
+	return filepath.Dir(bin) + ":/usr"
 }
 
 // becomeSystemd replaces init.

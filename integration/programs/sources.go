@@ -17,6 +17,8 @@ type Debian struct {
 	Packages []string
 	// Bin is the folder of the programs inside the packages.
 	Bin string
+	// Whole adds the dependencies that the machine lacks, and puts all programs and libraries under usr.
+	Whole bool
 }
 
 func (Debian) String() string { return "Debian" }
@@ -27,6 +29,13 @@ func (Debian) Available() bool { return firstOnPath("apt-get") != "" }
 // Install uses the machine's package lists, or private ones if those are missing or stale.
 func (d Debian) Install(dir string) (string, error) {
 	download := append([]string{"download"}, d.Packages...)
+	unpack := `for deb in *.deb; do dpkg-deb -x "$deb" .; rm "$deb"; done`
+	if d.Whole {
+		download = append([]string{
+			"install", "--download-only", "--reinstall", "--yes", "--no-install-recommends", "-o", "Debug::NoLocking=1", "-o", "Dir::Cache::Archives=" + dir,
+		}, d.Packages...)
+		unpack += `; for top in bin sbin lib; do [ ! -d $top ] || cp -a $top usr; done`
+	}
 	if _, err := run(dir, nil, "apt-get", download...); err != nil {
 		lists := filepath.Join(dir, "lists")
 		if err := os.MkdirAll(filepath.Join(lists, "partial"), 0o755); err != nil {
@@ -40,7 +49,7 @@ func (d Debian) Install(dir string) (string, error) {
 			}
 		}
 	}
-	_, err := run(dir, nil, "sh", "-ec", `for deb in *.deb; do dpkg-deb -x "$deb" .; rm "$deb"; done`)
+	_, err := run(dir, nil, "sh", "-ec", unpack)
 	return filepath.Join(dir, d.Bin), err
 }
 

@@ -14,13 +14,15 @@ const controlPlaneVersion = "1.34.3"
 var (
 	ControlPlane = Tool{
 		Name:     "control-plane-" + controlPlaneVersion,
-		Programs: []string{"kube-apiserver", "kube-controller-manager", "kubectl"},
+		Programs: []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubectl"},
 		Fits:     Prints(`v1\.3[4-7]\.`, "--version"),
 		Sources: []Source{
 			Conda{"kubernetes-server=" + controlPlaneVersion, "kubernetes-client=" + controlPlaneVersion},
 			Kubernetes(controlPlaneVersion, map[string]string{
 				"kube-apiserver":          "cmd/kube-apiserver",
 				"kube-controller-manager": "cmd/kube-controller-manager",
+				"kube-scheduler":          "cmd/kube-scheduler",
+				"kubeadm":                 "cmd/kubeadm",
 				"kubectl":                 "cmd/kubectl",
 			}),
 		},
@@ -66,6 +68,12 @@ var (
 			Debian{Packages: []string{"busybox-static"}, Bin: "bin"},
 			Debian{Packages: []string{"busybox-static"}, Bin: "usr/bin"},
 		},
+	}
+	// Systemd is a folder usr/bin, whose parent a node lays over its own /usr.
+	Systemd = Tool{
+		Name:     "systemd",
+		Programs: []string{"systemctl", "dbus-daemon"},
+		Sources:  []Source{Debian{Packages: []string{"systemd", "dbus"}, Bin: "usr/bin", Whole: true}},
 	}
 	Crictl = Tool{
 		Name:     "crictl",

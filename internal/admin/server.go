@@ -21,6 +21,7 @@ type Daemon interface {
 	// Order takes a pod through the operator's order. It returns nil if the pod has no record any more.
 	Order(context.Context, *state.Pod, state.Input) (*state.Pod, *state.Refusal)
 	Status() *adminpb.StatusResponse
+	Calls() *adminpb.ListCallsResponse
 	Reload(ctx context.Context, environment []string) error
 }
 
@@ -28,7 +29,8 @@ type Daemon interface {
 type Reader struct {
 	adminpb.UnimplementedAdminServer
 
-	ledger *store.Ledger
+	ledger   *store.Ledger
+	stateDir string
 }
 
 // Server implements adminpb.AdminServer.
@@ -39,7 +41,9 @@ type Server struct {
 }
 
 // New serves a running proxy's ledger. That is nil if the proxy only forwards.
-func New(ledger *store.Ledger, daemon Daemon) *Server { return &Server{Reader{ledger: ledger}, daemon} }
+func New(ledger *store.Ledger, stateDir string, daemon Daemon) *Server {
+	return &Server{Reader{ledger: ledger, stateDir: stateDir}, daemon}
+}
 
 var errNoLedger = status.Error(codes.Unavailable, "cri-ledger only forwards, and has no ledger open")
 
@@ -50,7 +54,7 @@ func ReadFile(stateDir string) (*Reader, error) {
 	if err != nil && len(ledger.Pods()) == 0 {
 		return nil, err
 	}
-	return &Reader{ledger: ledger}, err
+	return &Reader{ledger: ledger, stateDir: stateDir}, err
 }
 
 // ListPods returns every pod.
@@ -91,6 +95,11 @@ func (s *Server) SealPod(ctx context.Context, req *adminpb.SealPodRequest) (*adm
 // Status tells how the proxy is.
 func (s *Server) Status(context.Context, *adminpb.StatusRequest) (*adminpb.StatusResponse, error) {
 	return s.daemon.Status(), nil
+}
+
+// ListCalls tells what the runtime is being asked.
+func (s *Server) ListCalls(context.Context, *adminpb.ListCallsRequest) (*adminpb.ListCallsResponse, error) {
+	return s.daemon.Calls(), nil
 }
 
 // Reload hands over to a new process.

@@ -3,6 +3,7 @@ package admin
 import (
 	"math"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -16,11 +17,17 @@ func summary(p *state.Pod) *adminpb.Pod {
 		Uid: s.UID, Namespace: s.Namespace, Name: s.Name, Origin: string(s.Origin),
 		Phase: string(s.Phase), Reason: s.Reason, Source: s.Source,
 		Active: s.Active, Gone: s.Gone, Reclaimed: s.Reclaimed, Held: valid(s.Held), Left: valid(s.Left), Stuck: valid(s.Stuck),
-		Refusals: int32(min(s.Refusals, math.MaxInt32)), CreatedAt: timestamppb.New(s.Born),
+		Refusals: int32(min(s.Refusals, math.MaxInt32)), CreatedAt: timestamppb.New(s.Born), Owner: s.Owner,
+	}
+	if code, ended := p.ExitCode(); ended {
+		out.ExitCode = &code
 	}
 	for r := range p.Records() {
 		if r.Lost() && p.HasTombstone(r.ID) {
 			out.Tombstones++
+		}
+		if r.MayRun() {
+			out.Running = append(out.Running, r.Name)
 		}
 	}
 	return out
@@ -36,6 +43,9 @@ func valid(texts []string) (out []string) {
 
 func detail(p *state.Pod) *adminpb.InspectPodResponse {
 	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: p.Cgroup(), RestartPolicy: string(p.Summary().RestartPolicy)}
+	for _, r := range p.Removed() {
+		out.Containers = append(out.Containers, record(r))
+	}
 	for r := range p.Records() {
 		switch {
 		case r.Past():
@@ -51,8 +61,18 @@ func detail(p *state.Pod) *adminpb.InspectPodResponse {
 	return out
 }
 
+func moment(unixNano int64) *timestamppb.Timestamp {
+	if unixNano <= 0 {
+		return nil
+	}
+	return timestamppb.New(time.Unix(0, unixNano))
+}
+
 func record(r state.Record) *adminpb.Record {
-	out := &adminpb.Record{Id: r.ID, Name: r.Name, Attempt: r.Attempt, Lost: r.Lost(), Hidden: r.Hidden()}
+	out := &adminpb.Record{
+		Id: r.ID, Name: r.Name, Attempt: r.Attempt, Lost: r.Lost(), Hidden: r.Hidden(),
+		Image: r.Image, StartedAt: moment(r.StartedAt), FinishedAt: moment(r.FinishedAt), Message: r.Message, StoppedBy: r.StoppedBy(),
+	}
 	code, reason, ended := r.Result()
 	switch {
 	case r.Kind == state.Sandbox && r.State == state.Running && !r.Lost():

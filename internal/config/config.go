@@ -31,6 +31,8 @@ type Config struct {
 	Mode                              string
 	ReclaimGrace, Retention           time.Duration
 	KeepTerminatedPodVolumes          bool
+	PodEvents                         bool
+	KeepLogs, KeepLogsTotal           Size
 	LogLevel                          zapcore.Level
 }
 
@@ -59,6 +61,9 @@ func (c *Config) Flags() *pflag.FlagSet {
 	Var(f, &c.Retention, Duration, "retention", "24h", "keep the record of a gone pod for `DURATION`")
 	Var(f, &c.KeepTerminatedPodVolumes, boolean, "keep-terminated-pod-volumes", "false",
 		"do not tear down a terminal pod's volumes until it is gone").NoOptDefVal = "true"
+	Var(f, &c.KeepLogs, size(16<<20), "keep-logs", "0", "keep the last `SIZE` of each ended container's log, such as 16KiB; logs may hold secrets")
+	Var(f, &c.KeepLogsTotal, size(1<<40), "keep-logs-total", "256MiB", "keep no more than `SIZE` of logs in all")
+	Var(f, &c.PodEvents, boolean, "pod-events", "true", "post an Event for a refusal or a restored record, if kubeconfig is set").NoOptDefVal = "true"
 	Var(f, &c.CNIBinDir, optional(Path), "cni-bin-dir", "",
 		"release lost sandboxes' addresses with the plugins in `DIR`; if unset, containerd's own or /opt/cni/bin")
 	Var(f, &c.CNICacheDir, optional(Path), "cni-cache-dir", "/var/lib/cni", "find those addresses in libcni's `DIR`; if empty, release none")

@@ -52,6 +52,7 @@ func TestFlagBeatsEnvironmentBeatsFileBeatsDefault(t *testing.T) {
 	want := Config{
 		Listen: "/run/cri-ledger/cri-ledger.sock", KubeletRoot: "/var/lib/kubelet", ReclaimGrace: 30 * time.Second,
 		Mode: Observe, Retention: 2 * time.Hour, StateDir: "/flag", NodeName: "node-a", CNICacheDir: "/var/lib/cni",
+		PodEvents: true, KeepLogsTotal: 256 << 20,
 	}
 	if cfg != want {
 		t.Errorf("got  %+v\nwant %+v", cfg, want)

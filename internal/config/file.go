@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -83,7 +84,7 @@ func syntaxError(err error) error {
 func set(settings *pflag.FlagSet, key string, value *yaml.Node) error {
 	setting := settings.Lookup(key)
 	if setting == nil {
-		return fmt.Errorf("unknown key %q; the nearest valid key is %q", key, Nearest(key, Names(settings)))
+		return fmt.Errorf("unknown key %q%s", key, cmp.Or(Hint(key, Names(settings), "valid key is %q"), "; see cri-ledger serve --help"))
 	}
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias

@@ -29,6 +29,9 @@ cni-bin-dir: /a/plugins
 cni-cache-dir: ""
 metrics-address: :9464
 log-level: debug
+keep-logs: 16KiB
+keep-logs-total: 1G
+pod-events: off
 `
 
 func TestEveryKey(t *testing.T) {
@@ -36,6 +39,7 @@ func TestEveryKey(t *testing.T) {
 		Listen: "/a/proxy.sock", RuntimeEndpoint: "/a/runtime.sock", StateDir: "/a/state", KubeletRoot: "/a/kubelet",
 		Kubeconfig: "/a/kubelet.conf", NodeName: "007", Mode: Observe, Retention: 90 * time.Minute,
 		KeepTerminatedPodVolumes: true, MetricsAddress: ":9464", LogLevel: zapcore.DebugLevel, CNIBinDir: "/a/plugins",
+		KeepLogs: 16 << 10, KeepLogsTotal: 1 << 30,
 	}
 	if got, err := parseText(everyKey); err != nil || got != want {
 		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)
@@ -76,6 +80,10 @@ var badFiles = map[string]string{
 	"grace: 1s":                           `the nearest valid key is "reclaim-grace"`,
 	"keep-volumes: true":                  `the nearest valid key is "keep-terminated-pod-volumes"`,
 	"mode: observe\n---\nmode: enforce":   "line 3: mode is already set on line 1",
+	"colour: red":                         `unknown key "colour"; see cri-ledger serve --help`,
+	"keep-logs: 1.5MiB":                   `"1.5MiB" is not a size`,
+	"keep-logs: 17MiB":                    "of up to 16MiB",
+	"keep-logs-total: 9999999999999G":     "is not a size",
 	"mode: [observe]":                     "line 1: mode: want one value",
 	"```yaml\nmode: observe\n```":         "not valid YAML: line 1",
 	"node-name: my node":                  `"my node" is not a node's name`,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,14 +77,42 @@ func Duration(value string) (time.Duration, error) {
 	return d, nil
 }
 
-// Nearest returns the name that is most like word. names must not be empty.
-func Nearest(word string, names []string) string {
+// Size is a number of bytes.
+type Size int64
+
+var (
+	sizeText  = regexp.MustCompile(`^(\d{1,13}) ?(?i:([kmg])i?)?B?$`)
+	sizeShift = map[string]int{"k": 10, "m": 20, "g": 30}
+)
+
+func size(limit Size) func(string) (Size, error) {
+	return func(value string) (Size, error) {
+		if parts := sizeText.FindStringSubmatch(value); parts != nil {
+			n, _ := strconv.ParseInt(parts[1], 10, 64)
+			if shift := sizeShift[strings.ToLower(parts[2])]; Size(n) <= limit>>shift {
+				return Size(n << shift), nil
+			}
+		}
+		return 0, fmt.Errorf("%q is not a size of up to %dMiB: give a whole number and a unit (KiB, MiB or GiB), such as 16KiB", value, limit>>20)
+	}
+}
+
+// Hint continues an error with the one of names that word is near to, if any. format ends the sentence.
+func Hint(word string, names []string, format string) string {
 	word = strings.ToLower(word)
 	// Edits are counted against length, or a short name would be near everything.
 	distance := func(name string) float64 {
-		return float64(smetrics.WagnerFischer(word, name, 1, 1, 2)) / float64(len(word)+len(name))
+		edits := float64(smetrics.WagnerFischer(word, name, 1, 1, 2)) / float64(len(word)+len(name))
+		if parts := strings.Split(name, "-"); !slices.ContainsFunc(strings.Split(word, "-"), func(w string) bool { return !slices.Contains(parts, w) }) {
+			return edits / 4 // it is the name with words left out
+		}
+		return edits
 	}
-	return slices.MinFunc(names, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
+	nearest := slices.MinFunc(names, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
+	if distance(nearest) > 0.3 {
+		return ""
+	}
+	return fmt.Sprintf("; the nearest "+format, nearest)
 }
 
 func optional(parse func(string) (string, error)) func(string) (string, error) {

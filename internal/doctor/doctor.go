@@ -8,11 +8,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	pods "github.com/cri-ledger/cri-ledger/internal/kubelet"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -27,10 +30,15 @@ const (
 	Fault   Level = "FAULT"
 )
 
+// MarshalText gives it in lower case, as only a table needs a fault to stand out.
+func (l Level) MarshalText() ([]byte, error) { return []byte(strings.ToLower(string(l))), nil }
+
 // Finding is the result of one check. Any but an OK one has Advice.
 type Finding struct {
-	Level               Level
-	Topic, Fact, Advice string
+	Level  Level  `json:"level"`
+	Topic  string `json:"topic"`
+	Fact   string `json:"fact"`
+	Advice string `json:"advice"`
 }
 
 // Node is what there is to examine.
@@ -53,7 +61,7 @@ type exam struct {
 	// status is nil unless the proxy answers.
 	status *adminpb.StatusResponse
 	// kubelet is nil unless one runs.
-	kubelet *kubelet
+	kubelet *pods.Settings
 	// runtimeSocket is empty if none was found, and runtimeName if it does not answer.
 	runtimeSocket, runtimeName string
 	// driver is the cgroup driver, if the runtime tells it.
@@ -66,17 +74,19 @@ func (n Node) Examine(ctx context.Context) []Finding {
 	if errors.Is(CheckSocket(ctx, n.Config.Listen), fs.ErrPermission) {
 		return []Finding{{Fault, "proxy", "no permission to use " + n.Config.Listen, rootAdvice}}
 	}
-	e := &exam{Node: n, kubelet: findKubelet(n.Root)}
+	e := &exam{Node: n, kubelet: pods.FindSettings(n.Root)}
 	e.checkProxy(ctx)
 	e.checkRuntime(ctx)
 	e.checkSettings()
 	e.checkMetrics()
 	e.checkKubelet(ctx)
+	e.checkCalls(ctx)
 	e.checkKubeletRoot()
 	e.checkCgroups()
 	e.checkSources()
 	e.checkReclaiming(ctx)
 	e.checkStateDir()
+	e.checkDegraded()
 	return e.findings
 }
 
@@ -86,6 +96,11 @@ func (e *exam) ok(topic, format string, args ...any) {
 
 func (e *exam) add(level Level, topic, fact, advice string) {
 	e.findings = append(e.findings, Finding{level, topic, fact, advice})
+}
+
+// faulted reports whether a topic has a fault. What follows from one is not reported as another.
+func (e *exam) faulted(topics ...string) bool {
+	return slices.ContainsFunc(e.findings, func(f Finding) bool { return f.Level == Fault && slices.Contains(topics, f.Topic) })
 }
 
 // sameFile reports whether two paths are equal, or lead to one file.

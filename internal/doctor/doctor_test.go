@@ -10,12 +10,14 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
 func TestExamine(t *testing.T) {
-	const notRunning = "warning proxy: not running*systemctl enable --now cri-ledger"
+	const notRunning = "warning proxy: not running*cri-ledger enable"
 	const noKubelet = "warning kubelet: none was found*"
 	containerd := func(n *testNode) { n.runtime("containerd", containerdSocket) }
 	for name, tc := range map[string]struct {
@@ -46,14 +48,57 @@ func TestExamine(t *testing.T) {
 				containerd(n)
 				n.proxy(false, nil)
 				n.write("kubelet.yaml", "containerRuntimeEndpoint: unix://$"+containerdSocket)
-				n.write("kubelet.d/10.conf", "containerRuntimeEndpoint: unix://$"+proxySocket)
+				n.write("kubelet.d/10.conf", "containerRuntimeEndpoint: unix://$"+containerdSocket)
+				n.write("kubelet.d/team/20.conf", "containerRuntimeEndpoint: unix://$"+proxySocket)
+				n.write("kubelet.d/zz.conf.bak", "containerRuntimeEndpoint: unix://$"+containerdSocket)
 				n.kubelet("--config", "$kubelet.yaml", "--config-dir=$kubelet.d")
 			},
 			[]string{"FAULT kubelet: *lists no pods*restart it*"},
 		},
 		"the kubelet needs a proxy that is down": {
 			func(n *testNode) { containerd(n); n.kubeletAt(proxySocket) },
-			[]string{notRunning, "FAULT kubelet: *does not answer*"},
+			[]string{"FAULT proxy: not running*the kubelet is pointed at it*cri-ledger disable"},
+		},
+		"the runtime is down, so the kubelet lists nothing and calls hang": {
+			func(n *testNode) {
+				n.Config.RuntimeEndpoint, n.calls = n.path(containerdSocket), &adminpb.ListCallsResponse{Calls: []*adminpb.Call{{Stuck: true}}}
+				n.proxy(false, &adminpb.StatusResponse{RuntimeEndpoint: n.Config.RuntimeEndpoint, Version: "v1", RuntimeError: "refused"})
+				n.kubeletAt(proxySocket)
+			},
+			[]string{"FAULT runtime: no answer*"},
+		},
+		"the kubelet is stopped": {
+			func(n *testNode) {
+				containerd(n)
+				n.proxy(false, nil)
+				n.write("etc/default/kubelet", "KUBELET_EXTRA_ARGS=--container-runtime-endpoint=unix://$"+proxySocket)
+			},
+			[]string{"warning kubelet: is stopped; $etc/default/kubelet points it at the proxy -> systemctl start kubelet"},
+		},
+		"the kubelet is stopped, and would go elsewhere": {
+			func(n *testNode) { containerd(n); n.proxy(false, nil); n.write("var/lib/kubelet/config.yaml", "") },
+			[]string{"warning kubelet: is stopped, and its usual files do not point it at the proxy*"},
+		},
+		"calls are stuck, or keep failing": {
+			func(n *testNode) {
+				containerd(n)
+				n.calls = &adminpb.ListCallsResponse{
+					Calls: []*adminpb.Call{
+						{Method: "PullImage"},
+						{Method: "StopContainer", Container: "main", Namespace: "ns", Name: "db", Uid: "u", Stuck: true, Duration: durationpb.New(time.Minute)},
+					},
+					Recent: []*adminpb.Call{
+						{Method: "StartContainer", Error: "once", Count: 1, StartedAt: timestamppb.Now()},
+						{Method: "CreateContainer", Error: "long ago", Count: 9},
+						{Method: "RunPodSandbox", Namespace: "ns", Name: "web", Uid: "v", Error: "no plugin", Count: 2, StartedAt: timestamppb.Now()},
+					},
+				}
+				n.proxy(true, nil)
+			},
+			[]string{
+				"FAULT calls: StopContainer of main in pod ns/db has had no answer for 1m0s -> *",
+				"warning calls: RunPodSandbox in pod ns/web keeps failing: no plugin -> *",
+			},
 		},
 		"the kubelet uses another runtime": {
 			func(n *testNode) { containerd(n); n.kubeletAt("other.sock") },
@@ -135,7 +180,7 @@ func TestExamine(t *testing.T) {
 				n.proxy(true, &adminpb.StatusResponse{Degraded: "runs with its last good settings"})
 				n.ConfigErr = errors.New(`unknown key "retension"`)
 			},
-			[]string{"FAULT proxy: is degraded: runs with its last good settings*", `FAULT settings: unknown key "retension"*`},
+			[]string{`FAULT settings: unknown key "retension"*`, "warning proxy: is degraded: runs with its last good settings*"},
 		},
 		"a metrics port that is taken": {
 			func(n *testNode) { containerd(n); n.proxy(true, nil); n.Config.MetricsAddress = n.takePort() },

@@ -11,16 +11,14 @@ import (
 	pods "github.com/cri-ledger/cri-ledger/internal/kubelet"
 )
 
-// crioSuffix is what the kubelet takes for a sign of CRI-O, at the end of its
-// endpoint. It then gets stats from cAdvisor, and otherwise from the runtime.
-const crioSuffix = "run/crio/crio.sock"
+const crioSuffix = pods.CRIOSuffix
 
-// crioLink is the second name that the socket unit gives the proxy's socket.
-func (n Node) crioLink() string { return filepath.Join(filepath.Dir(n.Config.Listen), crioSuffix) }
+// CRIOLink is the second name that the socket unit gives the proxy's socket.
+func (n Node) CRIOLink() string { return filepath.Join(filepath.Dir(n.Config.Listen), crioSuffix) }
 
-// isProxy reports whether a kubelet's endpoint is the proxy's, even if that is down.
-func (n Node) isProxy(endpoint string) bool {
-	return sameFile(endpoint, n.Config.Listen) || endpoint == n.crioLink()
+// IsProxy reports whether a kubelet's endpoint is the proxy's, even if that is down.
+func (n Node) IsProxy(endpoint string) bool {
+	return sameFile(endpoint, n.Config.Listen) || endpoint == n.CRIOLink()
 }
 
 // rightEndpoint returns what the kubelet should use, and how to make it exist if it does not.
@@ -31,19 +29,19 @@ func (e *exam) rightEndpoint() string {
 		return "unix://" + listen
 	case suffixed:
 		return "the proxy, with listen set to a path that does not end in " + crioSuffix
-	case e.status == nil || sameFile(e.crioLink(), listen):
-		return "unix://" + e.crioLink()
+	case e.status == nil || sameFile(e.CRIOLink(), listen):
+		return "unix://" + e.CRIOLink()
 	}
-	return "unix://" + e.crioLink() + ", with listen set to the same"
+	return "unix://" + e.CRIOLink() + ", with listen set to the same"
 }
 
 func (e *exam) checkKubelet(ctx context.Context) {
 	const topic = "kubelet"
 	k := e.kubelet
-	pointed := k != nil && e.isProxy(k.Endpoint)
+	pointed := k != nil && e.IsProxy(k.Endpoint)
 	point := "point its container-runtime-endpoint at " + e.rightEndpoint() + ", and restart it"
 	limit := e.Patience
-	if pointed {
+	if pointed && !e.faulted("runtime") {
 		limit *= 4 // it may be starting
 	}
 
@@ -53,23 +51,26 @@ func (e *exam) checkKubelet(ctx context.Context) {
 			"run the proxy in the host's PID namespace, with CAP_SYS_PTRACE if /proc has hidepid, and the kubelet under its usual name")
 		return
 	}
-	switch through := e.status != nil && e.seesKubelet(ctx, limit); {
+	switch through := e.status != nil && e.SeesKubelet(ctx, limit); {
 	case through && k != nil && !pointed:
 		e.add(Warning, topic, "goes through the proxy, but its settings now name "+k.Endpoint, "restart it to roll back, or else "+point)
 	case through:
 		e.ok(topic, "goes through the proxy")
+	case k == nil && e.fileNamingProxy() != "":
+		e.add(Warning, topic, "is stopped; "+e.fileNamingProxy()+" points it at the proxy", "systemctl start kubelet")
+	case k == nil && len(pods.UsualFiles(e.Root)) > 0:
+		e.add(Warning, topic, "is stopped, and its usual files do not point it at the proxy", "start it, then run cri-ledger enable")
 	case k == nil:
 		e.add(Warning, topic, "none was found, and none calls the proxy", "if this node has one, "+point)
-	case pointed && e.status == nil:
-		e.add(Fault, topic, "is pointed at the proxy, which does not answer", "start the proxy, or point the kubelet back at the runtime")
+	case pointed && (e.status == nil || e.faulted("runtime")): // that is why it lists no pods
 	case pointed:
 		e.add(Fault, topic, "is pointed at the proxy, but lists no pods through it", "restart it if its settings have changed, or see journalctl -u kubelet")
 	case e.runtimeSocket != "" && !sameFile(k.Endpoint, e.runtimeSocket):
 		e.add(Fault, topic, fmt.Sprintf("uses %s, but the proxy forwards to %s", k.Endpoint, e.runtimeSocket), "set runtime-endpoint to the kubelet's runtime")
 	case e.status == nil:
-		e.add(Warning, topic, "goes straight to "+k.Endpoint, "once the proxy runs, "+point)
+		e.add(Warning, topic, "goes straight to "+k.Endpoint, "run cri-ledger enable, or start the proxy and "+point)
 	default:
-		e.add(Fault, topic, "goes straight to "+k.Endpoint+", so its pods are not protected", point)
+		e.add(Fault, topic, "goes straight to "+k.Endpoint+", so its pods are not protected", "run cri-ledger enable, or "+point)
 	}
 
 	if pointed && e.runtimeName != "" && strings.HasSuffix(k.Endpoint, crioSuffix) != (e.runtimeName == crio) {
@@ -80,8 +81,8 @@ func (e *exam) checkKubelet(ctx context.Context) {
 func (e *exam) checkKubeletRoot() {
 	const topic = "kubelet root"
 	root := e.Config.KubeletRoot
-	if e.kubelet != nil && !sameFile(e.kubelet.root, root) {
-		e.add(Fault, topic, fmt.Sprintf("the kubelet's is %s, but the proxy's setting is %s", e.kubelet.root, root), "set kubelet-root: "+e.kubelet.root)
+	if e.kubelet != nil && !sameFile(e.kubelet.Root, root) {
+		e.add(Fault, topic, fmt.Sprintf("the kubelet's is %s, but the proxy's setting is %s", e.kubelet.Root, root), "set kubelet-root: "+e.kubelet.Root)
 		return
 	}
 	dirs, err := pods.OpenDirs(root)
@@ -95,7 +96,7 @@ func (e *exam) checkKubeletRoot() {
 
 func (e *exam) checkSources() {
 	const topic = "sources"
-	k := cmp.Or(e.kubelet, &kubelet{})
+	k := cmp.Or(e.kubelet, &pods.Settings{})
 	watching := e.Config.Kubeconfig != ""
 	if watching && !e.inUse("kubeconfig", "node-name") {
 		if _, err := os.Stat(e.Config.Kubeconfig); err != nil {
@@ -115,7 +116,8 @@ func (e *exam) checkSources() {
 		name := source.GetName()
 		watching = watching || name == "api-server"
 		switch {
-		case name == "pods-api" && noPodsAPI != nil:
+		case name == "pods-api" && (noPodsAPI != nil || e.kubelet == nil && !source.GetSynced()):
+		case name == "pod-directories" && e.faulted("kubelet root"):
 		case source.GetSynced():
 			e.ok(topic, "%s is synced", name)
 		default:
@@ -128,9 +130,9 @@ func (e *exam) checkSources() {
 	}
 
 	switch {
-	case !watching && k.kubeconfig != "":
-		e.add(Warning, topic, "api-server is not watched, so fewer pods are known to be terminal", "set kubeconfig: "+k.kubeconfig)
-	case watching && k.nodeName != "" && k.nodeName != e.Config.NodeName:
-		e.add(Fault, topic, fmt.Sprintf("the kubelet's node is %s, not %s", k.nodeName, e.Config.NodeName), "set node-name: "+k.nodeName)
+	case !watching && k.Kubeconfig != "":
+		e.add(Warning, topic, "api-server is not watched, so fewer pods are known to be terminal", "set kubeconfig: "+k.Kubeconfig)
+	case watching && k.NodeName != "" && k.NodeName != e.Config.NodeName:
+		e.add(Fault, topic, fmt.Sprintf("the kubelet's node is %s, not %s", k.NodeName, e.Config.NodeName), "set node-name: "+k.NodeName)
 	}
 }

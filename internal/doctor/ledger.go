@@ -21,8 +21,8 @@ const lowDisk = 256 << 20
 func (e *exam) checkStateDir() {
 	done := make(chan []Finding, 1)
 	go func(own exam) {
-		own.checkLedger()
 		own.checkDisk()
+		own.checkLedger()
 		done <- own.findings
 	}(exam{Node: e.Node, status: e.status})
 	select {
@@ -42,7 +42,7 @@ func (e *exam) checkLedger() {
 	}
 	if inUse := e.status.GetStateDir(); e.status != nil && e.status.GetMode() != config.Forward {
 		if problem := e.status.GetLedgerError(); problem != "" {
-			e.add(Fault, topic, "is not reaching the disk: "+problem, "free or repair the disk of "+inUse+" before the proxy is next restarted")
+			e.add(map[bool]Level{true: Warning, false: Fault}[e.faulted("disk")], topic, "is not reaching the disk: "+problem, "free or repair the disk of "+inUse+" before the proxy is next restarted")
 		} else {
 			e.ok(topic, "is written to %s", inUse)
 		}

@@ -29,6 +29,8 @@ const (
 type testNode struct {
 	Node
 	t *testing.T
+	// calls is what the next proxy tells.
+	calls *adminpb.ListCallsResponse
 }
 
 func newNode(t *testing.T) *testNode {
@@ -110,6 +112,11 @@ type fakeProxy struct {
 	status *adminpb.StatusResponse
 	called bool
 	pods   []*adminpb.Pod
+	calls  *adminpb.ListCallsResponse
+}
+
+func (p fakeProxy) ListCalls(context.Context, *adminpb.ListCallsRequest) (*adminpb.ListCallsResponse, error) {
+	return p.calls, nil
 }
 
 func (p fakeProxy) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
@@ -141,7 +148,7 @@ func (n *testNode) proxy(called bool, changes *adminpb.StatusResponse, pods ...*
 	}
 	proto.Merge(status, changes)
 	n.serve(proxySocket, func(s *grpc.Server) {
-		adminpb.RegisterAdminServer(s, fakeProxy{status: status, called: called, pods: pods})
+		adminpb.RegisterAdminServer(s, fakeProxy{status: status, called: called, pods: pods, calls: n.calls})
 	})
 	n.must(os.Symlink(n.Config.Listen, n.create(proxyLink)))
 }

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	startAdvice   = "start it: systemctl enable --now cri-ledger"
+	startAdvice   = "to start it and put it under the kubelet: cri-ledger enable"
 	journalAdvice = "see why: journalctl -u cri-ledger"
 	reloadAdvice  = "systemctl reload cri-ledger"
 	rootAdvice    = "run doctor as root"
@@ -39,7 +39,11 @@ func (e *exam) checkProxy(ctx context.Context) {
 	e.status, err = e.awaitStatus(ctx, e.Patience, settled)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
-		e.add(Warning, topic, "not running at "+socket, startAdvice)
+		if e.kubelet != nil && e.IsProxy(e.kubelet.Endpoint) || e.kubelet == nil && e.fileNamingProxy() != "" {
+			e.add(Fault, topic, "not running at "+socket+", and the kubelet is pointed at it", "systemctl start cri-ledger, or to do without it, cri-ledger disable")
+		} else {
+			e.add(Warning, topic, "not running at "+socket, startAdvice)
+		}
 	case status.Code(err) == codes.Unimplemented:
 		e.add(Fault, topic, "another program listens at "+socket, "set listen to a path of the proxy's own")
 	case err != nil:
@@ -54,16 +58,31 @@ func (e *exam) checkProxy(ctx context.Context) {
 		e.add(Fault, topic, fmt.Sprintf("%s has mode %04o, so others than root can run containers", socket, info.Mode().Perm()),
 			"chmod 600 it, and leave SocketMode at 0600 in cri-ledger.socket")
 	}
-	if degraded := e.status.GetDegraded(); degraded != "" {
-		e.add(Fault, topic, "is degraded: "+degraded, "mend that, and it recovers by itself; "+journalAdvice)
-	}
 	if e.status.GetVersion() != e.Version {
 		e.add(Warning, topic, "this program is version "+e.Version, "to run it: "+reloadAdvice)
 	}
 }
 
-// ProxyStatus asks the proxy for its status, on a new connection.
+// checkDegraded comes last, as the cause may have been reported by then.
+func (e *exam) checkDegraded() {
+	level := Fault
+	if e.faulted("settings", "runtime", "ledger", "disk") {
+		level = Warning
+	}
+	if degraded := e.status.GetDegraded(); degraded != "" {
+		e.add(level, "proxy", "is degraded: "+degraded, "mend that, and it recovers by itself; "+journalAdvice)
+	}
+}
+
+// ProxyStatus asks the proxy for its status.
 func ProxyStatus(ctx context.Context, socket string, timeout time.Duration) (*adminpb.StatusResponse, error) {
+	return ask(ctx, socket, timeout, func(ctx context.Context, proxy adminpb.AdminClient) (*adminpb.StatusResponse, error) {
+		return proxy.Status(ctx, &adminpb.StatusRequest{})
+	})
+}
+
+// ask makes one call to the proxy, on a new connection.
+func ask[T any](ctx context.Context, socket string, timeout time.Duration, call func(context.Context, adminpb.AdminClient) (*T, error)) (*T, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := dial(ctx, socket)
@@ -71,7 +90,7 @@ func ProxyStatus(ctx context.Context, socket string, timeout time.Duration) (*ad
 		return nil, err
 	}
 	defer conn.Close()
-	return adminpb.NewAdminClient(conn).Status(ctx, &adminpb.StatusRequest{})
+	return call(ctx, adminpb.NewAdminClient(conn))
 }
 
 func dial(ctx context.Context, socket string) (*grpc.ClientConn, error) {
@@ -106,10 +125,10 @@ func settled(reply *adminpb.StatusResponse) bool {
 	})
 }
 
-// seesKubelet reports whether a kubelet lists pods through the proxy from now
+// SeesKubelet reports whether a kubelet lists pods through the proxy from now
 // on, as a live one does each second. Its settings cannot tell: they may have
 // changed since it started.
-func (n Node) seesKubelet(ctx context.Context, limit time.Duration) bool {
+func (n Node) SeesKubelet(ctx context.Context, limit time.Duration) bool {
 	start := time.Now()
 	seen := func(reply *adminpb.StatusResponse) bool { return reply.GetKubeletSeenAt().AsTime().After(start) }
 	reply, err := n.awaitStatus(ctx, limit, seen)

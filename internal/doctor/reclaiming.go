@@ -17,13 +17,15 @@ func (e *exam) checkReclaiming(ctx context.Context) {
 	if e.status == nil || e.status.GetMode() == config.Forward {
 		return
 	}
-	pods, err := e.listPods(ctx)
+	reply, err := ask(ctx, e.Config.Listen, e.Patience, func(ctx context.Context, proxy adminpb.AdminClient) (*adminpb.ListPodsResponse, error) {
+		return proxy.ListPods(ctx, &adminpb.ListPodsRequest{})
+	})
 	if err != nil {
 		e.add(Warning, topic, "cannot list the pods: "+err.Error(), journalAdvice)
 		return
 	}
 	stuck := 0
-	for _, p := range pods {
+	for _, p := range reply.GetPods() {
 		if len(p.GetStuck()) == 0 {
 			continue
 		}
@@ -38,16 +40,4 @@ func (e *exam) checkReclaiming(ctx context.Context) {
 	case stuck > maxStuck:
 		e.add(Warning, topic, fmt.Sprintf("%d more pods are stuck", stuck-maxStuck), "see cri-ledger pods")
 	}
-}
-
-func (e *exam) listPods(ctx context.Context) ([]*adminpb.Pod, error) {
-	ctx, cancel := context.WithTimeout(ctx, e.Patience)
-	defer cancel()
-	conn, err := dial(ctx, e.Config.Listen)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	reply, err := adminpb.NewAdminClient(conn).ListPods(ctx, &adminpb.ListPodsRequest{})
-	return reply.GetPods(), err
 }

@@ -2,51 +2,42 @@ package doctor
 
 import (
 	"context"
-	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
-)
 
-// kubeletFiles is where kubeadm, k3s and hand-made units keep a kubelet's endpoint.
-var kubeletFiles = []string{
-	"/etc/default/kubelet",
-	"/etc/sysconfig/kubelet",
-	"/etc/systemd/system/kubelet.service",
-	"/etc/systemd/system/kubelet.service.d/*.conf",
-	"/var/lib/kubelet/kubeadm-flags.env",
-	"/var/lib/kubelet/config.yaml",
-	"/var/lib/kubelet/instance-config.yaml",
-	"/etc/systemd/system/k3s*.service",
-	"/etc/rancher/k3s/config.yaml",
-	"/etc/rancher/k3s/config.yaml.d/*.yaml",
-}
+	pods "github.com/cri-ledger/cri-ledger/internal/kubelet"
+)
 
 // Dependence says how a kubelet depends on the proxy, now or at its next
 // start. It is empty if none does.
 func (n Node) Dependence(ctx context.Context) string {
-	for _, pattern := range kubeletFiles {
-		files, _ := filepath.Glob(filepath.Join(n.Root, pattern)) // the patterns are well formed
-		for _, file := range files {
-			if n.namesProxy(file) {
-				return fmt.Sprintf("%s points the kubelet at the proxy", file)
-			}
-		}
+	if file := n.fileNamingProxy(); file != "" {
+		return file + " points the kubelet at the proxy"
 	}
-	if k := findKubelet(n.Root); k != nil && n.isProxy(k.Endpoint) {
+	if k := pods.FindSettings(n.Root); k != nil && n.IsProxy(k.Endpoint) {
 		return "the running kubelet's endpoint is " + k.Endpoint
 	}
-	if n.seesKubelet(ctx, n.Patience) {
+	if n.SeesKubelet(ctx, n.Patience) {
 		return "a kubelet is calling the proxy"
 	}
 	return ""
 }
 
-func (n Node) namesProxy(file string) bool {
+func (n Node) fileNamingProxy() string {
+	for _, file := range pods.UsualFiles(n.Root) {
+		if n.NamesProxy(file) {
+			return file
+		}
+	}
+	return ""
+}
+
+// NamesProxy reports whether a file has the proxy's socket in it, outside comments.
+func (n Node) NamesProxy(file string) bool {
 	text, _ := os.ReadFile(file)
 	for line := range strings.Lines(string(text)) {
 		line, _, _ = strings.Cut(line, "#")
-		if strings.Contains(line, n.Config.Listen) || strings.Contains(line, n.crioLink()) {
+		if strings.Contains(line, n.Config.Listen) || strings.Contains(line, n.CRIOLink()) {
 			return true
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -18,13 +19,17 @@ const (
 
 // localListing is what the kubelet's own copy of a pod says. Its phase never counts.
 func localListing(pod *corev1.Pod) *state.Listing {
-	return &state.Listing{
+	l := &state.Listing{
 		UID:       string(pod.UID),
 		Namespace: pod.Namespace,
 		Name:      pod.Name,
 		Origin:    state.Origin(pod.Annotations[sourceAnnotation]),
 		Spec:      specOf(&pod.Spec),
 	}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		l.Owner = owner.Kind + "/" + owner.Name
+	}
+	return l
 }
 
 // apiListing is what the API server's copy of a pod says.
@@ -41,6 +46,12 @@ func apiListing(pod *corev1.Pod) *state.Listing {
 	l.Origin = state.FromAPI
 	if hasEnded(pod) {
 		l.Phase, l.Reason = state.Phase(pod.Status.Phase), pod.Status.Reason
+		l.ExitCodes = map[string]int32{}
+		for _, c := range pod.Status.ContainerStatuses {
+			if end := c.State.Terminated; end != nil {
+				l.ExitCodes[c.Name] = end.ExitCode
+			}
+		}
 	}
 	return l
 }

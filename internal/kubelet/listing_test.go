@@ -5,6 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/cri-ledger/cri-ledger/state"
@@ -41,6 +42,8 @@ func TestOnlyTheAPIServersOwnEndedPodsHaveAPhase(t *testing.T) {
 	evicted, running := newPod("a", corev1.PodFailed), newPod("a", corev1.PodRunning)
 	evicted.Status.Reason, running.Status.Reason = "Evicted", "NodeLost"
 	evicted.Annotations = map[string]string{sourceAnnotation: "file"}
+	evicted.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 6}}}}
+	running.OwnerReferences = []metav1.OwnerReference{{Kind: "ConfigMap", Name: "other"}, {Kind: "Job", Name: "backup", Controller: new(true)}}
 	bare := mirrorOf("static", "a")
 	bare.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "static"}
 
@@ -48,8 +51,8 @@ func TestOnlyTheAPIServersOwnEndedPodsHaveAPhase(t *testing.T) {
 		got  *state.Listing
 		want state.Listing
 	}{
-		"evicted":       {apiListing(evicted), state.Listing{UID: "a", Origin: state.FromAPI, Phase: state.PodFailed, Reason: "Evicted"}},
-		"running":       {apiListing(running), state.Listing{UID: "a", Origin: state.FromAPI}},
+		"evicted":       {apiListing(evicted), state.Listing{UID: "a", Origin: state.FromAPI, Phase: state.PodFailed, Reason: "Evicted", ExitCodes: map[string]int32{"main": 6}}},
+		"running":       {apiListing(running), state.Listing{UID: "a", Origin: state.FromAPI, Owner: "Job/backup"}},
 		"mirror":        {apiListing(mirrorOf("static", "a")), state.Listing{UID: "static", Origin: "http", Mirror: true}},
 		"bare mirror":   {apiListing(bare), state.Listing{UID: "static", Origin: "file", Mirror: true}},
 		"the kubelet's": {localListing(evicted), state.Listing{UID: "a", Origin: "file"}},

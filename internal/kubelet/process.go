@@ -33,6 +33,15 @@ func Identify(conn *net.UnixConn) state.Caller {
 	return state.Other
 }
 
+// PeerName names a client for the operator, as in "crictl[4711]".
+func PeerName(conn *net.UnixConn) string {
+	peer := peerOf(conn)
+	if peer == nil || peer.Pid == 0 {
+		return "unknown"
+	}
+	return fmt.Sprintf("%s[%d]", strings.ToValidUTF8(strings.TrimSpace(procFile(fmt.Sprint(peer.Pid), "comm")), ""), peer.Pid)
+}
+
 func identify(pid string) state.Caller {
 	// The same process must be there before and after, as a PID is used again.
 	if process := processID(pid); isKubelet(procFile(pid, "cmdline")) && process == processID(pid) {

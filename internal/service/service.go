@@ -148,6 +148,7 @@ func (s *service) build(with settings) (_ *shim.Server, err error) {
 		KubeletRoot: with.KubeletRoot, Kubeconfig: with.Kubeconfig, NodeName: with.NodeName, MetricsAddress: with.MetricsAddress,
 		Observe: with.Mode == config.Observe, KeepTerminatedPodVolumes: with.KeepTerminatedPodVolumes,
 		ReclaimGrace: with.ReclaimGrace, Retention: with.Retention, CNICacheDir: with.CNICacheDir, CNIBinDirs: filepath.SplitList(with.CNIBinDir),
+		KeepLogs: int64(with.KeepLogs), KeepLogsTotal: int64(with.KeepLogsTotal), NoPodEvents: !with.PodEvents,
 		ForwardOnly: with.forwardOnly, Version: s.Version, Log: s.Log, Service: s,
 	}
 	if s.socket != nil {

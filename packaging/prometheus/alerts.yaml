@@ -75,3 +75,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The proxy on {{ $labels.instance }} cannot give back what a pod holds."
+
+      - alert: CriLedgerBypassed
+        expr: cri_ledger_kubelet_bypassing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The kubelet on {{ $labels.instance }} does not call the proxy, so its pods are not protected."
+
+      - alert: CriLedgerCallStuck
+        # The kubelet gives a call up after 2 minutes and makes it again, so the series has gaps.
+        expr: max_over_time(cri_ledger_stuck_call_seconds[2m]) > 0
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "The runtime on {{ $labels.instance }} does not answer {{ $labels.method }} of pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }}."

@@ -85,3 +85,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: "The proxy on bad cannot give back what a pod holds."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cri_ledger_kubelet_bypassing{instance="bad"}', values: 0 1+0x9}
+      - {series: 'cri_ledger_kubelet_bypassing{instance="starting"}', values: 0+0x7 1 1}
+      - {series: 'cri_ledger_stuck_call_seconds{instance="bad",method="StopContainer",pod_namespace="shop",pod_name="db"}', values: _ _ _ 50 110 stale 50 110 stale}
+      - {series: 'cri_ledger_stuck_call_seconds{instance="once",method="StopContainer",pod_namespace="shop",pod_name="db"}', values: _ _ _ _ _ _ 40 stale}
+    alert_rule_test:
+      - alertname: CriLedgerBypassed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: "The kubelet on bad does not call the proxy, so its pods are not protected."}
+      - alertname: CriLedgerCallStuck
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, method: StopContainer, pod_namespace: shop, pod_name: db}
+            exp_annotations: {summary: "The runtime on bad does not answer StopContainer of pod shop/db."}

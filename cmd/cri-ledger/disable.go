@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/config"
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+func disableCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "disable",
+		Short: "point the kubelet back at its runtime, and stop the proxy",
+		Long: `First names the finished pods that lose their protection. Then restores the
+kubelet's files as enable found them, restarts the kubelet and stops the proxy.
+A file that was edited since keeps those edits. No container restarts.
+It works while the proxy or the kubelet is down.`,
+		Example: examples("cri-ledger disable --dry-run", "cri-ledger disable"),
+		Args:    noArgs,
+	}
+	node := switchFlags(cmd)
+	return withClient(cmd, func(ctx context.Context, cl *client, _ []string) error {
+		cfg, _ := config.Load(cmd.Flags()) // the client has said what is wrong with it
+		cfg.Listen = cl.socket
+		return withSteps(cl.stdout, node().Disable(ctx, cfg, func() { warnOfUnprotected(ctx, cl) }))
+	})
+}
+
+func warnOfUnprotected(ctx context.Context, cl *client) {
+	list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
+	if err = cl.orFile(err, func(file *admin.Reader) (err error) {
+		list, err = file.ListPods(ctx, &adminpb.ListPodsRequest{})
+		return err
+	}); err != nil {
+		notice(cl.stderr, "cannot tell which pods lose their protection: %s", err)
+		return
+	}
+	var rows [][]string
+	// The kubelet never runs a pod again that is deleted, or that the API server has as terminal.
+	for _, p := range slices.DeleteFunc(list.GetPods(), func(p *adminpb.Pod) bool { return p.GetGone() || p.GetSource() == "api-server" }) {
+		switch {
+		case p.GetTombstones() > 0:
+			rows = append(rows, []string{podName(p), p.GetPhase(), "may run again at once: the runtime has lost its records"})
+		case p.ExitCode != nil:
+			rows = append(rows, []string{podName(p), p.GetPhase(), "may run again if the runtime loses its records"})
+		}
+	}
+	if len(rows) == 0 {
+		_ = writeLine(cl.stdout, "no finished pod loses its protection")
+		return
+	}
+	_ = writeLine(cl.stdout, "these pods have finished work, and lose their protection:")
+	_ = (&table{indent: "  "}).write(cl.stdout, rows...)
+}

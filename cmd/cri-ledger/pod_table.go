@@ -1,0 +1,101 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
+)
+
+const podLegend = `Columns:
+  PHASE       As in Kubernetes. Stopped means that nothing runs, but something may again.
+  EXIT        Once its containers have ended, the first code that is not 0, or else 0.
+  DELETED     Whether the pod is gone. Its record stays for the retention.
+  CLEANUP     Of a pod that is over: waiting, stuck (someone must act) or done.
+  DETAILS     How it ended, and what it still holds.
+With -o wide:
+  TOMBSTONES  Records that the runtime has lost, and the proxy shows in its place.
+  REFUSALS    Requests to run it again that were refused.
+  ORIGIN      Where the kubelet got it: api, file or http.
+  SOURCE      Whose word the phase is.`
+
+func podHeadings(wide bool) []string {
+	row := []string{"UID", "NAMESPACE", "NAME", "PHASE", "EXIT", "DELETED", "CLEANUP", "AGE"}
+	if wide {
+		row = append(row, "TOMBSTONES", "REFUSALS", "OWNER", "ORIGIN", "SOURCE")
+	}
+	return append(row, "DETAILS")
+}
+
+func podRow(p *adminpb.Pod, wide bool) []string {
+	row := []string{
+		short(p.GetUid(), wide), cell(p.GetNamespace()), cell(p.GetName()), p.GetPhase(), exitCode(p.ExitCode),
+		yesOrNo(p.GetGone()), cleanup(p), age(p.GetCreatedAt()),
+	}
+	if wide {
+		row = append(row, fmt.Sprint(p.GetTombstones()), fmt.Sprint(p.GetRefusals()), cell(p.GetOwner()), cell(p.GetOrigin()), cell(p.GetSource()))
+	}
+	details := holds(p)
+	if hasEnded(p) && p.GetReason() != "" {
+		details = slices.Insert(details, 0, p.GetReason())
+	}
+	if p.GetReclaimed() {
+		for _, what := range p.GetLeft() {
+			details = append(details, what+": left to the kubelet")
+		}
+	}
+	return append(row, cell(details...))
+}
+
+func hasEnded(p *adminpb.Pod) bool { return p.GetPhase() == "Succeeded" || p.GetPhase() == "Failed" }
+
+// holds says what keeps a pod from being cleaned up. That it simply runs, or that the kubelet goes first, is no news.
+func holds(p *adminpb.Pod) (plain []string) {
+	over := p.GetGone() || hasEnded(p)
+	for _, held := range p.GetHeld() {
+		switch why := strings.TrimPrefix(held, "everything: "); {
+		case why == "a container runs" && over:
+			plain = append(plain, "still running: "+strings.Join(p.GetRunning(), ", "))
+		case why == "there is no proof that the pod is over" && over:
+			plain = append(plain, "the kubelet still has it")
+		case why != "a container runs" && why != "there is no proof that the pod is over" && !strings.HasSuffix(why, "--reclaim-grace"):
+			plain = append(plain, why)
+		}
+	}
+	return plain
+}
+
+func cleanup(p *adminpb.Pod) string {
+	switch {
+	case len(p.GetStuck()) > 0:
+		return "stuck"
+	case p.GetReclaimed():
+		return "done"
+	case p.GetGone() || hasEnded(p) || !p.GetActive():
+		return "waiting"
+	}
+	return cell()
+}
+
+func podName(p *adminpb.Pod) string { return cell(p.GetNamespace()) + "/" + cell(p.GetName()) }
+
+func exitCode(code *int32) string {
+	if code == nil {
+		return cell()
+	}
+	return fmt.Sprint(*code)
+}
+
+func yesOrNo(yes bool) string { return map[bool]string{true: "yes", false: "no"}[yes] }
+
+func age(since *timestamppb.Timestamp) string {
+	if since == nil {
+		return cell()
+	}
+	return duration.HumanDuration(max(0, time.Since(since.AsTime())))
+}

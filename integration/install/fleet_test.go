@@ -1,0 +1,73 @@
+package install
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/integration/programs"
+)
+
+var crane = programs.Tool{
+	Name:     "crane",
+	Programs: []string{"crane"},
+	Sources: []programs.Source{
+		programs.Conda{"crane=0.21.6"},
+		programs.GoModule{Path: "github.com/google/go-containerregistry", Version: "v0.21.6", Builds: map[string]string{"crane": "cmd/crane"}},
+	},
+}
+
+// Clients take a registry on the loopback for one without TLS.
+const registry = "127.0.0.1:5000"
+
+func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
+	h := newHost(t, kubeadm)
+	h.page = "docs/fleet.md"
+	h.Install(crane)
+	h.StartDaemon("registry", func() bool { _, err := h.Get("http://" + registry + "/v2/"); return err == nil }, "crane", "registry", "serve", "--address", registry)
+	undisturbed, files := h.runPods(), h.kubeletFiles()
+	daemonSet := func(args ...string) string {
+		t.Helper()
+		return h.Run(append([]string{"kubectl", "-n", "kube-system"}, args...)...)
+	}
+	awaitReady := func(want string) {
+		t.Helper()
+		h.Await("the DaemonSet to have "+want+" pods Ready", func() bool {
+			return daemonSet("get", "daemonset/cri-ledger", "-o", "jsonpath={.status.numberReady}") == want
+		})
+	}
+
+	h.follow("Push the image", "Copy the files")
+	same(t, "the proxy once its files are there", h.property("cri-ledger", "ActiveState"), "inactive")
+	h.follow("Observe")
+	contains(t, h.doctor(), oldVersion+" runs in observe mode", "goes through the proxy", "api-server is synced")
+	kubelet := h.property("kubelet", "MainPID")
+	h.follow("Enforce")
+	h.version = newVersion
+	h.follow("Push the image", "Copy the files")
+	contains(t, h.doctor(), newVersion+" runs in enforce mode")
+
+	t.Log("the pod is Ready only while doctor is content")
+	settings := h.ReadFile(node.ServiceSettings)
+	h.WriteFile(node.ServiceSettings, settings+"retension: 1h\n")
+	awaitReady("0")
+
+	t.Log("a pod that fails does not try again and again")
+	daemonSet("delete", "pods", "-l", "app.kubernetes.io/name=cri-ledger")
+	h.Await("the pod to give up", func() bool {
+		log, _ := h.Try("kubectl", "-n", "kube-system", "logs", "daemonset/cri-ledger")
+		return strings.Contains(log, "retension") && strings.Contains(log, "delete this pod to try again")
+	})
+	h.WriteFile(node.ServiceSettings, settings)
+	same(t, "its restarts", daemonSet("get", "pods", "-o", "jsonpath={..restartCount} {..containerStatuses[0].ready}"), "0 false")
+
+	t.Log("deleting the DaemonSet changes nothing")
+	daemonSet("delete", "daemonset/cri-ledger", "--cascade=foreground")
+	contains(t, h.doctor(), "enforce mode", "goes through the proxy")
+	same(t, "the kubelet's process since it was enabled", h.property("kubelet", "MainPID"), kubelet)
+
+	h.follow("Copy the files", "Roll a fleet back")
+	same(t, "the proxy after the rollback", h.property("cri-ledger", "ActiveState"), "inactive")
+	same(t, "the kubelet's files", h.kubeletFiles(), files)
+	undisturbed()
+}

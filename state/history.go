@@ -1,0 +1,102 @@
+package state
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// Event is one line of a pod's history.
+type Event struct {
+	Time   time.Time `json:"time"`
+	Kind   EventKind `json:"kind"`
+	Detail string    `json:"detail,omitempty"`
+}
+
+// EventKind names what happened.
+type EventKind string
+
+// These kinds are decisions, which the proxy logs and counts.
+const (
+	EventLost       EventKind = "lost"
+	EventRefused    EventKind = "refused"
+	EventLetThrough EventKind = "let through"
+	EventNewLife    EventKind = "new life"
+	EventBypassed   EventKind = "bypassed"
+	EventReclaimed  EventKind = "reclaimed"
+	EventEvicted    EventKind = "evicted"
+	EventStranded   EventKind = "stranded"
+)
+
+// Decisions lists the kinds above.
+func Decisions() []EventKind {
+	return []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted, EventStranded}
+}
+
+// History returns the pod's latest events, oldest first.
+func (p *Pod) History() []Event { return slices.Clone(p.pod.History) }
+
+// note adds what is happening now to the history.
+func (s *step) note(kind EventKind, detail string) { s.noteAt(0, kind, detail) }
+
+// noteAt is note for what happened at a time that the runtime tells, such as an exit
+// while the proxy was down. A repeat of the last line only renews its time.
+func (s *step) noteAt(unixNano int64, kind EventKind, detail string) {
+	if len(detail) > maxDetail {
+		detail = detail[:maxDetail] + "…"
+	}
+	e := Event{Time: s.now, Kind: kind, Detail: strings.ToValidUTF8(detail, "")}
+	if slices.Contains(Decisions(), kind) {
+		s.effects.Decisions = append(s.effects.Decisions, e)
+	}
+	kept := s.History
+	if n := len(kept); n > 0 && kept[n-1].Kind == kind && kept[n-1].Detail == e.Detail {
+		kept = kept[:n-1]
+	}
+	kept = slices.Clip(kept[max(0, len(kept)-maxHistory+1):])
+	at := len(kept)
+	if unixNano > 0 && unixNano < s.now.UnixNano() {
+		e.Time = time.Unix(0, unixNano)
+		for at > 0 && kept[at-1].Time.After(e.Time) {
+			at--
+		}
+	}
+	s.History = slices.Insert(kept, at, e)
+}
+
+// TroubledCall is a call about the pod that failed, or was slow.
+type TroubledCall struct {
+	Failed bool
+	// Subject is the method and what it was about. Outcome is the rest.
+	Subject, Outcome string
+}
+
+// The kubelet repeats a failing call for ever, and that must not push all else out of the history.
+func (in TroubledCall) apply(s *step) {
+	kind, subject := EventKind("slow call"), in.Subject+": "
+	if in.Failed {
+		kind = "failed call"
+	}
+	s.History = slices.DeleteFunc(slices.Clone(s.History), func(e Event) bool { return e.Kind == kind && strings.HasPrefix(e.Detail, subject) })
+	s.note(kind, subject+in.Outcome)
+}
+
+// Removed returns each container of this life whose last run has left the pod's
+// records, such as an init container that the kubelet has collected.
+func (p *Pod) Removed() []Record {
+	return slices.DeleteFunc(slices.Clone(p.pod.Removed), func(r Record) bool {
+		return p.pod.has(func(o *Record) bool { return o.Name == r.Name && o.started() && !o.past })
+	})
+}
+
+// keepResults comes before lost records that are no evidence are dropped.
+func (s *step) keepResults() {
+	for r := range s.all {
+		if r.presence == lost && !r.evidence && r.started() && !r.earlierLife && r.start != startFailed && s.latest(r.Name) == nil {
+			kept := *r
+			kept.Wire, kept.past = nil, false
+			others := slices.DeleteFunc(slices.Clone(s.Removed), func(o Record) bool { return o.Name == r.Name })
+			s.Removed = append(others[max(0, len(others)-maxHistory+1):], kept)
+		}
+	}
+}

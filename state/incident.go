@@ -1,0 +1,145 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Most prunes harm nothing. An incident is one after which a stock kubelet runs a
+// finished container again or misreports it. These rules only count: nothing
+// else follows from them. Where they cannot tell, there is no incident.
+
+// Harm is the kind of an incident.
+type Harm string
+
+// The two kinds.
+const (
+	SecondRun   Harm = "second run"
+	WrongResult Harm = "wrong result"
+)
+
+// Incident is harm to one container, which was prevented or else happened.
+type Incident struct {
+	Time      time.Time `json:"time"`
+	Container string    `json:"container"`
+	Harm      Harm      `json:"harm"`
+	Prevented bool      `json:"prevented,omitempty"`
+	Detail    string    `json:"detail"`
+}
+
+// Incidents returns them, oldest first.
+func (p *Pod) Incidents() []Incident { return slices.Clone(p.pod.Incidents) }
+
+// report keeps one incident of each kind for a container. Harm that happens takes the place of harm that was put off.
+func (s *step) report(in Incident) {
+	if s.reported(in) {
+		return
+	}
+	in.Time = s.now
+	others := slices.DeleteFunc(slices.Clone(s.Incidents), func(o Incident) bool { return o.Container == in.Container && o.Prevented })
+	s.Incidents = append(others, in)
+	s.effects.Incidents = append(s.effects.Incidents, in)
+	s.note(EventKind(string(in.Harm)+when(in.Prevented, " prevented")), in.Detail)
+}
+
+func (p *pod) reported(in Incident) bool {
+	return slices.ContainsFunc(p.Incidents, func(o Incident) bool {
+		return o.Container == in.Container && (in.Prevented || !o.Prevented && o.Harm == in.Harm)
+	})
+}
+
+// isFinal reports whether r is a run that ought to be its container's last. With no
+// spec, the sign is a kubelet that stopped the sandbox once all had exited by themselves.
+func (p *pod) isFinal(r *Record) bool {
+	if !r.isRun() || r.State != Exited {
+		return false
+	}
+	if p.Spec != nil {
+		return r == p.finished(r.Name)
+	}
+	sandbox := p.newestSandbox()
+	return sandbox != nil && sandbox.ID == r.SandboxID && sandbox.cause != ownExit &&
+		!p.has(func(o *Record) bool { return o.isRun() && (o.MayRun() || o.cause != ownExit) })
+}
+
+// watchRepeats comes as a sandbox or container is asked for, which may retire the evidence.
+func (s *step) watchRepeats() {
+	for r := range s.all {
+		if r.Lost() && s.isFinal(r) && !slices.Contains(s.Final, r.Name) {
+			s.Final = append(slices.Clip(s.Final), r.Name)
+		}
+	}
+}
+
+func (s *step) countRepeat(r *Record) {
+	if slices.Contains(s.Final, r.Name) {
+		s.report(Incident{Container: r.Name, Harm: SecondRun, Detail: "container " + r.Name + " had finished, and was started again"})
+	}
+}
+
+func (s *step) countRefusal(c Call, o objection) {
+	for r := range s.all {
+		if c.Caller != Other && r.Lost() && s.isFinal(r) && (o.container == "" || o.container == r.Name) {
+			s.report(Incident{Container: r.Name, Harm: SecondRun, Prevented: true, Detail: ending(r) + ", and the kubelet asked to run it again"})
+		}
+	}
+}
+
+// countMisreports compares what the API server has of an ended pod with what the runtime said.
+func (s *step) countMisreports(api *Listing) {
+	for r := range s.all {
+		shown, ended := api.ExitCodes[r.Name]
+		if ended && r.Lost() && r.isRun() && r.State == Exited && shown != r.ExitCode && (s.isFinal(r) || r.cause != ownExit) {
+			s.report(Incident{Container: r.Name, Harm: WrongResult, Detail: fmt.Sprintf("%s, and the API server has %d", ending(r), shown)})
+		}
+	}
+}
+
+// IsNews reports whether the record is an ended container whose result this kubelet has not read.
+func (r *Record) IsNews(to Caller) bool {
+	return to != Other && r.isRun() && r.State == Exited && r.readBy != to
+}
+
+// ResultRead is a container's result that a kubelet got while [Record.IsNews] held.
+type ResultRead struct {
+	ID            string
+	By            Caller
+	FromTombstone bool
+}
+
+func (in ResultRead) apply(s *step) {
+	r := s.record(in.ID)
+	if r == nil || !r.IsNews(in.By) {
+		return
+	}
+	r.readBy = in.By
+	switch {
+	case !in.FromTombstone || s.APIPhase.Terminal() || r.Reason == neverStartedReason:
+	// The API server has it as running. A kubelet that cannot find it says 137, and fails a Never pod.
+	case !s.static() && s.Spec != nil && s.Spec.Policy == Never && (s.isFinal(r) && s.verdict().Phase.Terminal() || r.cause != ownExit):
+		s.report(Incident{Container: r.Name, Harm: WrongResult, Prevented: true, Detail: ending(r) + ", which only the ledger could tell the kubelet"})
+	case s.isFinal(r):
+		s.report(Incident{Container: r.Name, Harm: SecondRun, Prevented: true, Detail: ending(r) + ", which only the ledger could tell the kubelet"})
+	}
+}
+
+// Shields reports whether a tombstone is newly all that keeps the kubelet from
+// running a finished container again, in a pod that goes on. [Shielded] counts that.
+func (p *Pod) Shields() bool { return p.pod.has(p.pod.shields) }
+
+func (p *pod) shields(r *Record) bool {
+	return r.Lost() && p.node.Kubelet.State == KubeletConnected && p.isFinal(r) && p.shows(r, p.node.Kubelet.Process) &&
+		p.verdict().Phase == PodRunning && !p.reported(Incident{Container: r.Name, Prevented: true})
+}
+
+// Shielded is a moment at which the kubelet's lists had the pod's tombstones.
+type Shielded struct{}
+
+func (Shielded) apply(s *step) {
+	for r := range s.all {
+		if s.shields(r) {
+			s.report(Incident{Container: r.Name, Harm: SecondRun, Prevented: true, Detail: ending(r) + ", and was lost while its pod went on"})
+		}
+	}
+}
