@@ -66,10 +66,14 @@ func (p *pod) whyEnded() string {
 	if v, _ := p.specVerdict(); v.Phase == p.APIPhase {
 		return v.Reason
 	}
-	if r := p.lastWord(); r != nil && r.State == Exited && r.ExitCode != 0 && p.APIPhase == PodFailed {
+	switch r := p.lastWord(); {
+	case r == nil || r.State != Exited || (r.ExitCode == 0) != (p.APIPhase == PodSucceeded):
+		return ""
+	case r.ExitCode == 0:
+		return "every container exited with code 0"
+	default:
 		return ending(r)
 	}
-	return ""
 }
 
 // lastWord returns the first container that failed, or else one that succeeded. It is nil

@@ -7,7 +7,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
 
-// A Step is a part of a pod's start, at which the runtime can be held.
+// A Step is a part of a pod's start or stop, at which the runtime can be held.
 type Step string
 
 // RuncCreate is within StartContainer on containerd, and within CreateContainer on CRI-O.
@@ -15,6 +15,7 @@ const (
 	Network    Step = "network"
 	RuncCreate Step = "create"
 	RuncStart  Step = "start"
+	RuncKill   Step = "kill"
 )
 
 const holds = "/run/holds"
@@ -41,6 +42,11 @@ case " $* " in
 *" start "*)
 	read -r name <` + holds + `/names/$id
 	hold "start-$name"
+	;;
+*" kill "*)
+	for id; do
+		[ ! -f "` + holds + `/names/$id" ] || hold "kill-$(cat "` + holds + `/names/$id")"
+	done
 	;;
 esac
 exec ` + holds + `/bin/runc "$@"
