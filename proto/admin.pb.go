@@ -443,7 +443,9 @@ func (x *Event) GetDetail() string {
 }
 
 type ListPodsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leave out the pods of which nothing is stuck.
+	OnlyStuck     bool `protobuf:"varint,1,opt,name=only_stuck,json=onlyStuck,proto3" json:"only_stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -476,6 +478,13 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
 	return file_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListPodsRequest) GetOnlyStuck() bool {
+	if x != nil {
+		return x.OnlyStuck
+	}
+	return false
 }
 
 type ListPodsResponse struct {
@@ -1783,8 +1792,10 @@ const file_admin_proto_rawDesc = "" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x11\n" +
-	"\x0fListPodsRequest\"9\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"0\n" +
+	"\x0fListPodsRequest\x12\x1d\n" +
+	"\n" +
+	"only_stuck\x18\x01 \x01(\bR\tonlyStuck\"9\n" +
 	"\x10ListPodsResponse\x12%\n" +
 	"\x04pods\x18\x01 \x03(\v2\x11.criledger.v1.PodR\x04pods\"%\n" +
 	"\x11InspectPodRequest\x12\x10\n" +

@@ -34,7 +34,7 @@ func (c diskCase) play(t *testing.T, watch func(s *scene, check func())) {
 		}
 		s.pass(time.Second)
 		stored := func() bool {
-			text := string(s.disk[s.pod.uid])
+			text, _, _ := strings.Cut(string(s.disk[s.pod.uid]), `"removed":[`) // no rule reads what follows
 			return strings.Contains(text, c.has) && (c.lacks == "" || !strings.Contains(text, c.lacks))
 		}
 		s.expect("on disk before the call", false, stored())

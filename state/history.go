@@ -95,8 +95,8 @@ func (s *step) keepResults() {
 		if r.presence == lost && !r.evidence && r.started() && !r.earlierLife && r.start != startFailed && s.latest(r.Name) == nil {
 			kept := *r
 			kept.Wire, kept.past = nil, false
-			others := slices.DeleteFunc(slices.Clone(s.Removed), func(o Record) bool { return o.Name == r.Name })
-			s.Removed = append(others[max(0, len(others)-maxHistory+1):], kept)
+			s.Removed = slices.DeleteFunc(slices.Clone(s.Removed), func(o Record) bool { return o.Name == r.Name })
+			s.Removed = append(s.Removed[max(0, len(s.Removed)-maxHistory+1):], kept)
 		}
 	}
 }

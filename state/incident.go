@@ -37,8 +37,8 @@ func (s *step) report(in Incident) {
 		return
 	}
 	in.Time = s.now
-	others := slices.DeleteFunc(slices.Clone(s.Incidents), func(o Incident) bool { return o.Container == in.Container && o.Prevented })
-	s.Incidents = append(others, in)
+	s.Incidents = slices.DeleteFunc(slices.Clone(s.Incidents), func(o Incident) bool { return o.Container == in.Container && o.Prevented })
+	s.Incidents = append(s.Incidents, in)
 	s.effects.Incidents = append(s.effects.Incidents, in)
 	s.note(EventKind(string(in.Harm)+when(in.Prevented, " prevented")), in.Detail)
 }

@@ -107,19 +107,22 @@ func (cl *client) unreachable(ctx context.Context) error {
 	return fmt.Errorf("%w at %s; see `journalctl -u cri-ledger`", errDown, cl.socket)
 }
 
-// orFile returns nil and calls read on the ledger file if err is because the proxy is down.
-func (cl *client) orFile(err error, read func(*admin.Reader) error) error {
+// orFile makes a call, and answers it from the ledger file if the proxy is down.
+func orFile[Request, Reply any](ctx context.Context, cl *client, request *Request,
+	call func(context.Context, *Request, ...grpc.CallOption) (*Reply, error), read func(*admin.Reader, context.Context, *Request) (*Reply, error),
+) (*Reply, error) {
+	reply, err := call(ctx, request)
 	if !errors.Is(err, errDown) {
-		return err
+		return reply, err
 	}
 	file, fileErr := admin.ReadFile(cl.stateDir)
 	switch {
 	case errors.Is(fileErr, fs.ErrNotExist):
-		return fmt.Errorf("%w; there is no ledger file in %s either", err, cl.stateDir)
+		return nil, fmt.Errorf("%w; there is no ledger file in %s either", err, cl.stateDir)
 	case errors.Is(fileErr, fs.ErrPermission):
-		return fmt.Errorf("%w; to read the ledger file in %s instead, run as root", err, cl.stateDir)
+		return nil, fmt.Errorf("%w; to read the ledger file in %s instead, run as root", err, cl.stateDir)
 	case file == nil:
-		return fmt.Errorf("%w; nor can its file be read: %w", err, fileErr)
+		return nil, fmt.Errorf("%w; nor can its file be read: %w", err, fileErr)
 	}
 	why, _, _ := strings.Cut(err.Error(), "; ")
 	notice(cl.stderr, "%s; read the ledger file in %s, which may be out of date", why, cl.stateDir)
@@ -127,11 +130,14 @@ func (cl *client) orFile(err error, read func(*admin.Reader) error) error {
 		notice(cl.stderr, "only the good records are shown, so pods may be missing: %s", fileErr)
 	}
 	cl.reportedDown = true
-	return read(file)
+	return read(file, ctx, request)
 }
 
 // noteObserving keeps what observe mode reports from being read as fact.
 func (cl *client) noteObserving(ctx context.Context) {
+	if cl.reportedDown {
+		return
+	}
 	if status, err := cl.Status(ctx, &adminpb.StatusRequest{}); err == nil && status.GetMode() == config.Observe {
 		notice(cl.stderr, "the proxy is in observe mode: it shows, refuses and reclaims nothing, and reports what it would do")
 	}

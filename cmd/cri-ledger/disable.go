@@ -31,11 +31,8 @@ It works while the proxy or the kubelet is down.`,
 }
 
 func warnOfUnprotected(ctx context.Context, cl *client) {
-	list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
-	if err = cl.orFile(err, func(file *admin.Reader) (err error) {
-		list, err = file.ListPods(ctx, &adminpb.ListPodsRequest{})
-		return err
-	}); err != nil {
+	list, err := orFile(ctx, cl, &adminpb.ListPodsRequest{}, cl.ListPods, (*admin.Reader).ListPods)
+	if err != nil {
 		notice(cl.stderr, "cannot tell which pods lose their protection: %s", err)
 		return
 	}

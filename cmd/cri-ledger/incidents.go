@@ -26,12 +26,7 @@ to follow counts as harmless. It covers the pods that are still in the ledger.`,
 	var format string
 	outputFlag(cmd, &format)
 	return withClient(cmd, func(ctx context.Context, cl *client, _ []string) error {
-		request := &adminpb.ListIncidentsRequest{}
-		reply, err := cl.ListIncidents(ctx, request)
-		err = cl.orFile(err, func(file *admin.Reader) (err error) {
-			reply, err = file.ListIncidents(ctx, request)
-			return err
-		})
+		reply, err := orFile(ctx, cl, &adminpb.ListIncidentsRequest{}, cl.ListIncidents, (*admin.Reader).ListIncidents)
 		switch {
 		case err != nil:
 			return err

@@ -28,21 +28,14 @@ the proxy, and lost if it went any other way. pods --help explains the rest.`,
 	var format string
 	outputFlag(cmd, &format)
 	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
-		request := &adminpb.InspectPodRequest{Pod: args[0]}
-		reply, err := cl.InspectPod(ctx, request)
-		if err == nil && !isDocument(format) {
-			cl.noteObserving(ctx)
-		}
-		err = cl.orFile(err, func(file *admin.Reader) (err error) {
-			reply, err = file.InspectPod(ctx, request)
-			return err
-		})
+		reply, err := orFile(ctx, cl, &adminpb.InspectPodRequest{Pod: args[0]}, cl.InspectPod, (*admin.Reader).InspectPod)
 		switch {
 		case err != nil:
 			return err
 		case isDocument(format):
 			return writeDocument(cl.stdout, format, reply)
 		}
+		cl.noteObserving(ctx)
 		return writeDetails(cl.stdout, reply, format == "wide")
 	})
 }

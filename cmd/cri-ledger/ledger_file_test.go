@@ -67,15 +67,15 @@ func TestTheTableShowsOnlyHoldsThatAreNews(t *testing.T) {
 	for name, want := range map[string]string{
 		"pending": "-",
 		"running": "-",
-		"lost":    "everything: the runtime has lost container main, which may still run",
-		"sealed":  "everything: a container runs",
+		"lost":    "the runtime has lost container main, which may still run",
+		"sealed":  "container main still runs; still running: main",
 	} {
 		for _, format := range []string{"table", "wide"} {
 			if got := succeeds(t, "pods", "--name", name, "-o", format); !strings.HasSuffix(got, "  "+want+"\n") {
-				t.Errorf("want HELD to be %q:\n%s", want, got)
+				t.Errorf("want DETAILS to be %q:\n%s", want, got)
 			}
 		}
 	}
 	contains(t, succeeds(t, "pods", "--name", "running", "-o", "json"), "everything: a container runs")
-	contains(t, succeeds(t, "inspect", "running"), "everything: a container runs")
+	contains(t, succeeds(t, "inspect", "sealed"), "Not cleaned up:\n  still running: main")
 }

@@ -22,12 +22,8 @@ container wrote it, control characters included.
 	}
 	container := cmd.Flags().StringP("container", "c", "", "the container's `NAME`, if the pod has several")
 	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
-		request := &adminpb.GetLogRequest{Pod: args[0], Container: *container}
-		reply, err := cl.GetLog(ctx, request)
-		if err = cl.orFile(err, func(file *admin.Reader) (err error) {
-			reply, err = file.GetLog(ctx, request)
-			return err
-		}); err == nil {
+		reply, err := orFile(ctx, cl, &adminpb.GetLogRequest{Pod: args[0], Container: *container}, cl.GetLog, (*admin.Reader).GetLog)
+		if err == nil {
 			_, err = cl.stdout.Write(reply.GetText())
 		}
 		return err

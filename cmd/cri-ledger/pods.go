@@ -50,14 +50,10 @@ func podsCommand() *cobra.Command {
 
 func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrinter, watch bool) error {
 	request := &adminpb.ListPodsRequest{}
-	list, err := cl.ListPods(ctx, request)
+	list, err := orFile(ctx, cl, request, cl.ListPods, (*admin.Reader).ListPods)
 	if err == nil && !printer.quiet && !isDocument(printer.format) {
 		cl.noteObserving(ctx)
 	}
-	err = cl.orFile(err, func(file *admin.Reader) (err error) {
-		list, err = file.ListPods(ctx, request)
-		return err
-	})
 	show := func() error { return printer.print(filter.apply(list)) }
 	if err == nil {
 		err = show()

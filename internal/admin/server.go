@@ -58,11 +58,11 @@ func ReadFile(stateDir string) (*Reader, error) {
 }
 
 // ListPods returns every pod.
-func (r *Reader) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
+func (r *Reader) ListPods(_ context.Context, req *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
 	if r.ledger == nil {
 		return nil, errNoLedger
 	}
-	return &adminpb.ListPodsResponse{Pods: r.pods()}, nil
+	return &adminpb.ListPodsResponse{Pods: r.pods(req.GetOnlyStuck())}, nil
 }
 
 // InspectPod returns one pod in full.
@@ -128,9 +128,9 @@ func expired(pod string) error {
 }
 
 // pods returns the pods that the operator has not had forgotten, in order.
-func (r *Reader) pods() (pods []*adminpb.Pod) {
+func (r *Reader) pods(onlyStuck bool) (pods []*adminpb.Pod) {
 	for _, p := range r.ledger.Pods() {
-		if !p.Summary().Forgotten {
+		if s := p.Summary(); !s.Forgotten && (!onlyStuck || len(s.Stuck) > 0) {
 			pods = append(pods, summary(p))
 		}
 	}
@@ -153,7 +153,7 @@ func (r *Reader) find(name string) (*state.Pod, error) {
 	} else if p != nil {
 		return p, nil
 	}
-	pods := r.pods()
+	pods := r.pods(false)
 	matching := func(match func(*adminpb.Pod) bool) []*adminpb.Pod {
 		return slices.DeleteFunc(slices.Clone(pods), func(p *adminpb.Pod) bool { return !match(p) })
 	}

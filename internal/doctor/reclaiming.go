@@ -18,7 +18,7 @@ func (e *exam) checkReclaiming(ctx context.Context) {
 		return
 	}
 	reply, err := ask(ctx, e.Config.Listen, e.Patience, func(ctx context.Context, proxy adminpb.AdminClient) (*adminpb.ListPodsResponse, error) {
-		return proxy.ListPods(ctx, &adminpb.ListPodsRequest{})
+		return proxy.ListPods(ctx, &adminpb.ListPodsRequest{OnlyStuck: true})
 	})
 	if err != nil {
 		e.add(Warning, topic, "cannot list the pods: "+err.Error(), journalAdvice)
@@ -26,7 +26,7 @@ func (e *exam) checkReclaiming(ctx context.Context) {
 	}
 	stuck := 0
 	for _, p := range reply.GetPods() {
-		if len(p.GetStuck()) == 0 {
+		if len(p.GetStuck()) == 0 { // an earlier release lists all
 			continue
 		}
 		if stuck++; stuck <= maxStuck {
