@@ -175,6 +175,10 @@ func startJob(n *node.Node, name string, policy corev1.RestartPolicy, sibling co
 		Spec:       batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: spec}},
 	}, metav1.CreateOptions{})
 	n.Must(err)
+	return awaitPodOfJob(n, name)
+}
+
+func awaitPodOfJob(n *node.Node, name string) (pod string) {
 	n.Await("the pod of Job "+name, func() bool {
 		list, err := n.Pods().List(context.Background(), metav1.ListOptions{LabelSelector: batchv1.JobNameLabel + "=" + name})
 		n.Must(err)

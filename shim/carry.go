@@ -93,7 +93,8 @@ func (s *Server) forward(c *call) (cri.Raw, state.Outcome, error) {
 		ctx, cancel = detach(ctx)
 		defer cancel()
 	}
-	if t.Verb == state.RunSandbox && slices.ContainsFunc(s.journal.Traces(t.Began), func(earlier state.Trace) bool { return earlier.RepeatedBy(t) }) {
+	repeats := func(earlier state.Trace) bool { return earlier.RepeatedBy(t) && earlier.Attempt == t.Attempt }
+	if t.Verb != state.StartContainer && slices.ContainsFunc(s.journal.Traces(t.Began), repeats) {
 		if traits, err := s.knownTraits(ctx); err == nil && traits.AwaitsName {
 			var cancel func()
 			ctx, cancel = context.WithTimeout(ctx, repeatWait)

@@ -84,7 +84,7 @@ func TestNoSecondContainerIsMadeOfOneWhoseCallerLeftItsStart(t *testing.T) {
 	expect(t, "from a cache that still has it as created", codes.Unavailable, create())
 }
 
-func TestARepeatedSandboxIsNotLeftWaitingForItsNameOnCRIO(t *testing.T) {
+func TestARepeatedCallIsNotLeftWaitingForItsNameOnCRIO(t *testing.T) {
 	for name, bounded := range map[string]bool{"cri-o": true, "containerd": false} {
 		r := newRig(t, func(r *rig) { r.runtime = fakeruntime.New(name, "1.37.0") })
 		entry, err := r.server.journal.Begin(state.Trace{Verb: state.RunSandbox, Target: "repeated", Began: inflight.Now(), Timeout: time.Hour})
@@ -92,13 +92,21 @@ func TestARepeatedSandboxIsNotLeftWaitingForItsNameOnCRIO(t *testing.T) {
 		entry.Leave()
 		deadlines := make(chan bool, 1)
 		r.runtime.SetHook(func(ctx context.Context, method, _ string) error {
-			if _, has := ctx.Deadline(); method == "RunPodSandbox" {
+			if _, has := ctx.Deadline(); method == "RunPodSandbox" || method == "CreateContainer" {
 				deadlines <- has
 			}
 			return nil
 		})
-		r.kubelet.run(staticPod("repeated"))
+		sandbox := r.kubelet.run(staticPod("repeated"))
 		expect(t, "a deadline for the repeat on "+name, bounded, <-deadlines)
+
+		// The proxy was killed before this one had reached the runtime.
+		entry, err = r.server.journal.Begin(state.Trace{Verb: state.CreateContainer, Target: sandbox, Name: "main", Began: inflight.Now(), Timeout: time.Hour})
+		must(t, err)
+		entry.Leave()
+		_, err = r.kubelet.tryCreate(sandbox, "repeated", "main")
+		must(t, err)
+		expect(t, "a deadline for the repeated creation on "+name, bounded, <-deadlines)
 		r.kubelet.run(staticPod("other"))
 		expect(t, "a deadline for another pod on "+name, false, <-deadlines)
 	}

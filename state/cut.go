@@ -82,13 +82,14 @@ func AfterCut(c Trace, traces []Trace, containers map[string]Status) (why string
 
 		// The kubelet may count a log file as an attempt, so the runtime takes the second
 		// for another name. The first would then be the newer, and pass for the present run.
+		// The same attempt is the runtime's to judge, and the first call may never have reached it.
 		case t.Verb == CreateContainer:
 			made := func(attempt uint32) bool {
 				return slices.ContainsFunc(slices.Collect(maps.Values(containers)), func(s Status) bool {
 					return s.SandboxID == c.Target && s.Name == c.Name && s.Attempt >= attempt
 				})
 			}
-			if !made(t.Attempt) || made(c.Attempt) {
+			if !made(t.Attempt) && c.Attempt != t.Attempt || made(c.Attempt) {
 				return "an earlier call is making this container, or has made it", false
 			}
 

@@ -40,7 +40,7 @@ func TestAfterCut(t *testing.T) {
 			{s, "made", attempt(1)}, {0, "fails", attempt(1)}, {0, "passes", attempt(2)},
 		},
 		"a creation whose kubelet has ended": {{0, "served", earlier(attempt(1))}, {s, "fails", attempt(2)}, {3 * time.Minute, "fails", attempt(2)}},
-		"a creation that came to nothing":    {{0, "cut", attempt(1)}, {2 * time.Minute, "passes", attempt(1)}},
+		"a creation that came to nothing":    {{0, "cut", attempt(1)}, {s, "passes", attempt(1)}, {2 * time.Minute, "passes", attempt(2)}},
 		"a start that came to nothing":       {{0, "created", main}, {0, "cut", start}, {2 * time.Minute, "passes", create("main")}},
 		"a restart long after a start":       {{0, "cut", start}, {0, "exited", main}, {3 * time.Minute, "passes", create("main")}},
 		"a stop that was cut": {

@@ -17,7 +17,7 @@ var crane = programs.Tool{
 	},
 }
 
-// Clients take a registry on the loopback for one without TLS.
+// crane and containerd take a registry on the loopback for one without TLS.
 const registry = "127.0.0.1:5000"
 
 func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
