@@ -1,6 +1,8 @@
 package install
 
 import (
+	"errors"
+	"os"
 	"strings"
 	"testing"
 
@@ -21,6 +23,9 @@ var crane = programs.Tool{
 const registry = "127.0.0.1:5000"
 
 func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
+	if os.Getenv("RUNTIME") == "crio" {
+		node.Skip(t, errors.New("CRI-O gives a privileged pod every capability, and the test node may lack some"))
+	}
 	h := newHost(t, kubeadm)
 	h.page = "docs/fleet.md"
 	h.Install(crane)

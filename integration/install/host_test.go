@@ -111,7 +111,6 @@ func newHost(t *testing.T, kind string) *host {
 	h.Run("sh", "-ec", forPackages)
 
 	h.WriteFile("/etc/systemd/system/"+h.runtime()+".service", fmt.Sprintf(runtimeUnit, strings.Join(h.RuntimeCommand(), `" "`)))
-	h.WriteFile("/etc/containers/registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", registry)) // for CRI-O
 	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start "+h.runtime())
 	h.LoadImage()
 	if kind == kubeadm {
