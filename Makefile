@@ -1,10 +1,11 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # Go's arguments for the real-node tests, such as ARGS='-run Reboot'.
 ARGS ?=
-NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 50m
+# Tests on a node mostly wait, so several play at once, each on a node of its own.
+NODES ?= 3
+NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 50m -parallel $(NODES)
 
 .DEFAULT_GOAL := help
-# Only one test node runs at a time.
 .NOTPARALLEL:
 .PHONY: help build demo test test-unit test-node test-pods-api test-churn test-limits soak lint proto
 

@@ -48,6 +48,7 @@ func expectOnlyTheWebsAddresses(t *testing.T, n *node.Node, run int) {
 }
 
 func TestPodsGetAddressesAfterARebootThatWipesTheRuntime(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		flags := withPlugins("--reclaim-grace", "1h", "--metrics-address", proxyMetrics)
 		n.SetPodSubnet(fiveAddresses)
@@ -78,6 +79,7 @@ func TestPodsGetAddressesAfterARebootThatWipesTheRuntime(t *testing.T) {
 // The plugins that the proxy runs inherit the unit's restrictions. A plugin
 // that a pod installs is not there until some time after a boot.
 func TestServiceReleasesAddressesOnceThePluginIsThere(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, withUnits)
 	settings := "reclaim-grace: 1h\n"
 	if onCRIO() {
@@ -115,6 +117,7 @@ func answersAt(t *testing.T, n *node.Node, address string) bool {
 // containerd loses its database with no reboot, so the processes of its pods run on. The
 // network namespaces are still there too, so the plugin enters one under the unit's restrictions.
 func TestLivePodKeepsItsAddressWhenTheRuntimeForgetsIt(t *testing.T) {
+	t.Parallel()
 	needContainerd(t)
 	onBoth(t, withUnits, func(t *testing.T, n *node.Node) {
 		n.StartRuntime()

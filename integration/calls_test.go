@@ -8,6 +8,7 @@ import (
 )
 
 func TestOneCommandNamesTheTrouble(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.UpInCluster("--metrics-address", proxyMetrics)
 	n.EnableHolds()

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +30,7 @@ type barePod struct {
 	config                     *runtimeapi.PodSandboxConfig
 }
 
-var barePods int
+var barePods atomic.Int64
 
 func startBarePod(n *node.Node, name, cgroup string) barePod {
 	pod := startBareSandbox(n, name, cgroup)
@@ -39,8 +40,7 @@ func startBarePod(n *node.Node, name, cgroup string) barePod {
 
 // startBareSandbox starts one in the given cgroup, or else in one that is named as a kubelet would.
 func startBareSandbox(n *node.Node, name, cgroup string) barePod {
-	barePods++
-	pod := barePod{name: name, uid: fmt.Sprintf("%08d-aaaa-4bbb-8ccc-dddddddddddd", barePods), cgroup: cgroup}
+	pod := barePod{name: name, uid: fmt.Sprintf("%08d-aaaa-4bbb-8ccc-dddddddddddd", barePods.Add(1)), cgroup: cgroup}
 	if cgroup == "" && n.Systemd {
 		pod.cgroup = "/bare.slice/bare-pod" + strings.ReplaceAll(pod.uid, "-", "_") + ".slice"
 	} else if cgroup == "" {
@@ -73,6 +73,7 @@ func expectNoSlice(t *testing.T, n *node.Node, uid string) {
 }
 
 func TestRemovedPodLosesItsCgroupAndNoOtherDoes(t *testing.T) {
+	t.Parallel()
 	for _, layout := range slices.Sorted(maps.Keys(layouts)) {
 		t.Run(layout, func(t *testing.T) {
 			n, _ := startBare(t, layouts[layout], "--reclaim-grace", "0s")
@@ -124,6 +125,7 @@ func TestRemovedPodLosesItsCgroupAndNoOtherDoes(t *testing.T) {
 
 // The kubelet makes the cgroups here, for a pod of each QoS class.
 func TestFinishedPodsLoseTheKubeletsCgroups(t *testing.T) {
+	t.Parallel()
 	for _, layout := range slices.Sorted(maps.Keys(layouts)) {
 		t.Run(layout, func(t *testing.T) {
 			n := node.Start(t, layouts[layout])

@@ -19,6 +19,14 @@ import (
 
 var seed = flag.Uint64("seed", 0, "the churn's seed; 0 picks one")
 
+func chosenSeed(t *testing.T) uint64 {
+	if *seed == 0 {
+		*seed = rand.Uint64()
+	}
+	t.Logf("-seed %d", *seed)
+	return *seed
+}
+
 // A churnKind is one way for a pod to come and go.
 type churnKind struct {
 	start func(n *node.Node, name string)
@@ -75,12 +83,8 @@ type churner struct {
 }
 
 func beginChurn(t *testing.T, proxyFlags ...string) *churner {
-	if *seed == 0 {
-		*seed = rand.Uint64()
-	}
-	t.Logf("-seed %d", *seed)
 	n := node.Start(t, protected)
-	c := &churner{t: t, n: n, random: rand.New(rand.NewPCG(*seed, 0)), kinds: map[string]churnKind{}, live: map[string]bool{}}
+	c := &churner{t: t, n: n, random: rand.New(rand.NewPCG(chosenSeed(t), 0)), kinds: map[string]churnKind{}, live: map[string]bool{}}
 	c.flags = withPlugins(append(proxyFlags, "--reclaim-grace", "1s", "--retention", "5s")...)
 	n.UpInCluster(c.flags...)
 	n.StartCSI(csiDriver)

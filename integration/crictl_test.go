@@ -23,6 +23,7 @@ func startBare(t *testing.T, config node.Config, proxyFlags ...string) (*node.No
 }
 
 func TestCrictlWorksThroughTheProxy(t *testing.T) {
+	t.Parallel()
 	n, cri := startBare(t, protected)
 	n.WriteYAML("/run/pod.yaml", node.SandboxConfig("web"))
 	sandbox := n.Crictl("runp", "/run/pod.yaml")
@@ -54,6 +55,7 @@ func TestCrictlWorksThroughTheProxy(t *testing.T) {
 }
 
 func TestRunOncePodIsRefusedASecondSandbox(t *testing.T) {
+	t.Parallel()
 	// runOnce returns a function that asks for the pod's next sandbox.
 	runOnce := func(n *node.Node, cri node.CRI) func() error {
 		config := node.SandboxConfig("once")
@@ -94,6 +96,7 @@ func TestRunOncePodIsRefusedASecondSandbox(t *testing.T) {
 
 // Whatever the runtime makes of these, the proxy's caller gets the same.
 func TestOddRequestsAreTheRuntimesToJudge(t *testing.T) {
+	t.Parallel()
 	n, cri := startBare(t, protected)
 	noUID := node.SandboxConfig("no-uid")
 	noUID.Metadata.Uid = ""
@@ -111,6 +114,7 @@ func TestOddRequestsAreTheRuntimesToJudge(t *testing.T) {
 }
 
 func TestProxyStartsBeforeTheRuntimeAndOutlivesIt(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.StartProxy()
 	socket, err := os.Stat(n.Path(n.Socket()))
@@ -133,6 +137,7 @@ func TestProxyStartsBeforeTheRuntimeAndOutlivesIt(t *testing.T) {
 
 // The proxy is put in front of a runtime that has pods already.
 func TestProxyAdoptsARunningNode(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.StartRuntime()
 	n.StartKubelet("--container-runtime-endpoint", "unix://"+n.RuntimeSocket())

@@ -24,6 +24,7 @@ const (
 
 // One kubelet process lives through every story.
 func TestNodeOutlivesAProxyThatCannotStartAsAsked(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, withUnits)
 	n.StartRuntime()
 	n.InstallService(badSettings)

@@ -15,6 +15,7 @@ import (
 )
 
 func TestCallsGoOnWhileTheLedgersDiskFails(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.StartRuntime()
 	n.Run("mkdir", "-p", node.StateDir)
@@ -151,6 +152,7 @@ func (r crashRig) mayRunAgain(config *runtimeapi.PodSandboxConfig) bool {
 }
 
 func TestACrashAtAnyPointLosesNothing(t *testing.T) {
+	t.Parallel()
 	rig := startCrashRig(t)
 	ctx := context.Background()
 	play := func(name string, story func(*testing.T, crashRig, string)) {

@@ -18,6 +18,7 @@ import (
 // straight to the runtime for most, and through the proxy for "collected".
 // One container of "step" has finished while its sibling still runs.
 func TestFinishedStaticPodsSurviveAPrune(t *testing.T) {
+	t.Parallel()
 	want := fates{
 		"good":      {succeeded, 0, 1},
 		"bad":       {failed, 3, 1},
@@ -53,6 +54,7 @@ func TestFinishedStaticPodsSurviveAPrune(t *testing.T) {
 
 // The runtime comes back from a reboot with no records, as CRI-O does.
 func TestFinishedPodsSurviveARebootThatWipesTheRuntime(t *testing.T) {
+	t.Parallel()
 	want := fates{"done": {succeeded, 0, 1}, "cut": {failed, 255, 1}, "server": {running, 0, 2}}
 	contrast(t, want, []string{"server"}, func(t *testing.T, n *node.Node) fates {
 		n.Up()
@@ -78,6 +80,7 @@ func TestFinishedPodsSurviveARebootThatWipesTheRuntime(t *testing.T) {
 // kubelet is. Both lose their records before the API server hears of it. The
 // proxy has no pod source.
 func TestSuccessSurvivesAnOutage(t *testing.T) {
+	t.Parallel()
 	want := fates{"unreported": {succeeded, 0, 1}, "unseen": {succeeded, 0, 1}}
 	contrast(t, want, nil, func(_ *testing.T, n *node.Node) fates {
 		n.StartAPIServer()
@@ -115,6 +118,7 @@ func TestSuccessSurvivesAnOutage(t *testing.T) {
 // The kubelet's own collector takes a Job's finished container, while its
 // sibling runs in one Job and fails and retries in the other.
 func TestJobRunsEachContainerOnceThoughTheKubeletCollectsIt(t *testing.T) {
+	t.Parallel()
 	want := fates{"beside-running": {succeeded, 0, 1}, "beside-retrying": {succeeded, 0, 1}}
 	contrast(t, want, nil, func(t *testing.T, n *node.Node) fates {
 		n.UpInCluster()

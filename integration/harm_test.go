@@ -87,6 +87,7 @@ func awaitEnd(n *node.Node, pod string) {
 
 // containerd, started on a full disk, leaves a running container out of CRI until its next start.
 func TestJobIsUnharmedWhileTheRuntimeHidesItsContainer(t *testing.T) {
+	t.Parallel()
 	needContainerd(t)
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		const disk = "/var/lib/containerd/io.containerd.grpc.v1.cri"
@@ -127,6 +128,7 @@ func TestJobIsUnharmedWhileTheRuntimeHidesItsContainer(t *testing.T) {
 
 // The proxy sees a Never container exit, but not the kubelet's stop call that made it.
 func TestPodKeepsItsFilesInASlowPullWhileTheKubeletBypassesTheProxy(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		registry := n.StartSlowRegistry()
 		n.StartAPIServer()
@@ -150,6 +152,7 @@ func TestPodKeepsItsFilesInASlowPullWhileTheKubeletBypassesTheProxy(t *testing.T
 
 // With the kubelet stopped, its root is copied to a new disk and emptied, and the new disk is mounted in its place.
 func TestFinishedPodStaysFinishedWhenTheKubeletsRootMoves(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		const newDisk = "/var/lib/new-disk"
 		n.Up(shortGrace)
@@ -181,6 +184,7 @@ func TestFinishedPodStaysFinishedWhenTheKubeletsRootMoves(t *testing.T) {
 // kubeadm reset removes the records through the runtime's own socket, and empties
 // the kubelet's root. The same manifest then makes a new pod with the old UID.
 func TestFinishedPodRunsAgainAfterANodeReset(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.Up(shortGrace)
 		n.AddStatic(node.NewPod("bootstrap", never, "true"))
@@ -205,6 +209,7 @@ func TestFinishedPodRunsAgainAfterANodeReset(t *testing.T) {
 
 // The backup has two pods as running. Since then one has finished and the other was deleted.
 func TestDeletedPodStartsAgainWhenEtcdIsRestored(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		const data, backup = "/var/lib/etcd", "/var/lib/etcd-backup"
 		n.UpInCluster(shortGrace)
@@ -247,6 +252,7 @@ func TestDeletedPodStartsAgainWhenEtcdIsRestored(t *testing.T) {
 
 // The runtime keeps no record of a container that it failed to start, so the kubelet tries again.
 func TestJobRunsAfterTheRuntimeFailsItsFirstStart(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		endpoint := "unix://" + startRuntimeThatFailsOneStart(t, n)
 		n.StartProxy("--runtime-endpoint", endpoint)
@@ -265,6 +271,7 @@ func TestJobRunsAfterTheRuntimeFailsItsFirstStart(t *testing.T) {
 
 // A static pod whose manifest sets its UID keeps its first mirror, so an edit leaves the proxy with a wrong spec.
 func TestValveLetsAPodRestartThoughItsSpecIsStale(t *testing.T) {
+	t.Parallel()
 	// A kubelet with the Pods API would give the proxy the true spec.
 	onBoth(t, node.Config{Kubelet: "1.34"}, func(t *testing.T, n *node.Node) {
 		// Each refusal would double the container's crash backoff, from 10 seconds.

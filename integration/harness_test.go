@@ -34,6 +34,7 @@ func driveUntil(ending string) error {
 }
 
 func TestNodeLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
 	if err := node.Supported(); err != nil {
 		node.Skip(t, err)
 	}

@@ -12,6 +12,7 @@ import (
 const watchdogLimit = 6 * time.Second
 
 func TestPodsStartWhileTheLedgersDiskHangs(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, withUnits)
 	n.MountDisk(node.StateDir)
 	n.StartRuntime()

@@ -10,6 +10,7 @@ import (
 
 // The kubelet has a cgroup root of its own here, and is down when the pods end.
 func TestWhatIsKeptOrNotTheProxysToTakeStaysAndIsReported(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.Run("sh", "-ec", `for procs in /sys/fs/cgroup/cgroup.procs /sys/fs/cgroup/*/cgroup.procs; do
 		if [ -e $procs ]; then mkdir -p ${procs%/*}/custom; [ $procs != /sys/fs/cgroup/cgroup.procs ] || break; fi

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -127,12 +128,9 @@ func awaitVerdict(n *node.Node, pods ...string) {
 	}
 }
 
-var canaries int
+var canaries atomic.Int64
 
-func nextCanary() string {
-	canaries++
-	return fmt.Sprint("canary", canaries)
-}
+func nextCanary() string { return fmt.Sprint("canary", canaries.Add(1)) }
 
 // kubeletCanary runs a new pod to its end. That takes the kubelet longer than
 // to start whatever it had meant to start before. It may not take a whole

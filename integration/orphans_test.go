@@ -8,6 +8,7 @@ import (
 
 // The power fails before the kubelet's note of each volume has reached the disk, and the pods are deleted while the node is down.
 func TestOrphanedDirectoryWithADamagedVolumeFileGoes(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.UpInCluster(shortGrace)
 		n.StartCSI(csiDriver)

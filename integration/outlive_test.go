@@ -17,6 +17,7 @@ import (
 
 // A stock node has no proxy to lose, so one story shows there what all of them must come to.
 func TestCallsOutliveTheProxyAndTheKubelet(t *testing.T) {
+	t.Parallel()
 	onBoth(t, withUnits, func(t *testing.T, n *node.Node) {
 		registry := n.StartSlowRegistry()
 		upAsService(n)

@@ -44,6 +44,7 @@ func podsWithData(n *node.Node) []*corev1.Pod {
 
 // The pods finish while the kubelet is down. A stock node leaves all their mounts, and neither kind loses any data.
 func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.MountDisk(nfsExport)
 		n.UpInCluster("--reclaim-grace", "0s", "--metrics-address", proxyMetrics)

@@ -27,6 +27,7 @@ func withSidecar(pod *corev1.Pod, name, script string) *corev1.Pod {
 
 // The stories share a node, and each leaves it with no pod of the API server's.
 func TestTheOperatorLearnsWhatHappened(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.UpInCluster("--keep-logs", "16KiB", "--reclaim-grace", "1s")
 	t.Run("of a pod that was pruned and deleted", func(t *testing.T) { playPostMortem(t, n.With(t)) })
@@ -110,6 +111,7 @@ func playDrain(t *testing.T, n *node.Node) {
 
 // What observe mode reports as having happened, enforce mode reports as prevented.
 func TestIncidentsAreTheCaseForEnforcing(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.UpInCluster("--mode", "observe")
 	story := func(mode string) (got map[string]string) {

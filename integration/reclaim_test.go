@@ -23,6 +23,7 @@ func heldBy(n *node.Node, name, uid string) kindsHeld {
 }
 
 func TestPodsAreReclaimedWhileTheKubeletIsDown(t *testing.T) {
+	t.Parallel()
 	t.Run("stock", func(t *testing.T) {
 		n := node.Start(t, node.Config{})
 		n.UpInCluster()
@@ -151,6 +152,7 @@ func reclaimerCanary(n *node.Node) {
 }
 
 func TestActivePodsLoseNothingWithNoGrace(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.UpInCluster("--reclaim-grace", "0s")
 	createSettings(n)
@@ -234,6 +236,7 @@ func TestActivePodsLoseNothingWithNoGrace(t *testing.T) {
 
 // Where the kubelet's root is not to be found, no directory has vanished.
 func TestWrongKubeletRootMakesNoPodGone(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.Up("--reclaim-grace", "0s")
 	n.AddStatic(podWithScratch("done", never, "true"), podWithScratch("server", always, node.Forever))

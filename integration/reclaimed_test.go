@@ -8,6 +8,7 @@ import (
 
 // The node has the systemd cgroup driver, and a kubelet that does its own cleaning up.
 func TestPodThatTheKubeletHasCleanedUpIsReclaimed(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, layouts["systemd"])
 	n.UpInCluster("--reclaim-grace", "1h", "--metrics-address", proxyMetrics)
 	n.StartCSI(csiDriver)

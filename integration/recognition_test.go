@@ -85,6 +85,7 @@ func expectRecognition(t *testing.T, n *node.Node, want bool) {
 }
 
 func TestKubeletIsRecognisedOrDoctorSaysSo(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	// One group is exempt from hidepid, and that is root's unless another is named.
 	n.Run("mount", "-o", "remount,hidepid=2,gid=4242", "/proc")

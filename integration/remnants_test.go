@@ -141,6 +141,7 @@ func leaveRemnants(t *testing.T, config node.Config, proxyFlags ...string) (n *n
 }
 
 func TestRemnantsOfStartsThatWereCutShortAreGivenBack(t *testing.T) {
+	t.Parallel()
 	needContainerd(t)
 	expectKept := func(t *testing.T, n *node.Node, kept map[string]string) {
 		t.Helper()
@@ -173,6 +174,7 @@ func TestRemnantsOfStartsThatWereCutShortAreGivenBack(t *testing.T) {
 }
 
 func TestWhatOnlyLooksLikeRemnantsStays(t *testing.T) {
+	t.Parallel()
 	needContainerd(t)
 	n, _ := startBare(t, protected, "--reclaim-grace", "0s")
 	pod := startBareSandbox(n, "pod", "")

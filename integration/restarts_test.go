@@ -30,6 +30,7 @@ func startHarmless(t *testing.T) *node.Node {
 }
 
 func TestPodsStartAgainInANewSandbox(t *testing.T) {
+	t.Parallel()
 	n := startHarmless(t)
 	n.Up()
 	stopped := node.NewPod("stopped", always, node.Forever)
@@ -82,6 +83,7 @@ func pausePID(n *node.Node, pod string) int {
 
 // A manifest that returns has its old UID, but is a new pod.
 func TestPodsStartAgainWhenTheirManifestReturns(t *testing.T) {
+	t.Parallel()
 	n := startHarmless(t)
 	n.Up()
 	server, once := node.NewPod("server", always, node.Forever), node.NewPod("once", never, "true")
@@ -111,6 +113,7 @@ func uidOf(n *node.Node, pod string) string { return string(n.Pod(pod).UID) }
 func podDir(uid string) string { return node.KubeletRoot + "/pods/" + uid }
 
 func TestPodsStartAfterAnAttemptFailedOrTimedOut(t *testing.T) {
+	t.Parallel()
 	n := startHarmless(t)
 	n.StartRuntime()
 	n.StartProxy()
@@ -152,6 +155,7 @@ func TestPodsStartAfterAnAttemptFailedOrTimedOut(t *testing.T) {
 
 // Only the kubelet holds a static pod's phase, so a new kubelet starts a failed one again.
 func TestStaticPodsThatTheKubeletFailedStartAgain(t *testing.T) {
+	t.Parallel()
 	n := startHarmless(t)
 	n.StartRuntime()
 	n.StartProxy()
@@ -184,6 +188,7 @@ func TestStaticPodsThatTheKubeletFailedStartAgain(t *testing.T) {
 
 // logind announces a reboot, for which the kubelet kills its pods and marks them Failed.
 func TestStaticPodsStartAgainAfterAGracefulShutdown(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, node.Config{Protected: !*stock, Systemd: true})
 	n.WriteFile(node.Units+"/reboot.target", "[Unit]\nDescription=a reboot that does nothing\n")
 	n.WriteFile(node.Units+"/logind.service", "[Service]\nBusName=org.freedesktop.login1\nExecStart=/lib/systemd/systemd-logind\n")
@@ -222,6 +227,7 @@ func largePod(n *node.Node, name, class string, priority int32) *corev1.Pod {
 
 // With the spec in hand the proxy could take each of these for finished.
 func TestPodsStartAgainThoughTheSpecIsKnown(t *testing.T) {
+	t.Parallel()
 	const gates = "--feature-gates=ContainerRestartRules=true"
 	n := startHarmless(t)
 	up := func() {
@@ -310,6 +316,7 @@ func setPhase(n *node.Node, name string, phase corev1.PodPhase, reason string) {
 
 // The proxy's source of pods is itself a pod behind the proxy.
 func TestAPIServerBehindTheProxyComesUpAfterAReboot(t *testing.T) {
+	t.Parallel()
 	n := startHarmless(t)
 	// The image has no API server, so the pod runs the node's.
 	apiServer := node.NewPod("apiserver", always, "exec chroot /host "+strings.Join(n.APIServerCommand(), " "))

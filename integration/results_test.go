@@ -31,6 +31,7 @@ func kubeletPredates137(n *node.Node) bool {
 
 // The kubelet removes an evicted pod's containers as they die, often before it has read how they ended.
 func TestEvictedPodsShowTheirOwnExitCodes(t *testing.T) {
+	t.Parallel()
 	const trueEnd, unknownEnd = "6/Error", "137/ContainerStatusUnknown"
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.StartAPIServer()
@@ -94,6 +95,7 @@ func TestEvictedPodsShowTheirOwnExitCodes(t *testing.T) {
 
 // The stories share a node, and each has a new kubelet.
 func TestResultsOutliveTheirRecords(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.UpInCluster()
 		t.Run("the message of a start error", func(t *testing.T) { playPrunedStartError(t, n.With(t)) })

@@ -30,6 +30,7 @@ func listed(n *node.Node, name string) string {
 
 // The proxy has only the kubelet's credentials, under the Node authorizer.
 func TestPhasesAreKnownWithoutTheKubelet(t *testing.T) {
+	t.Parallel()
 	n := node.Start(t, protected)
 	n.UpInCluster()
 	_, err := n.Try("kubectl", "--kubeconfig", node.KubeletKubeconfig, "get", "--raw", "/api/v1/pods")
@@ -61,6 +62,7 @@ func TestPhasesAreKnownWithoutTheKubelet(t *testing.T) {
 }
 
 func TestBadKubeconfigIsOneWarningUntilItIsPutRight(t *testing.T) {
+	t.Parallel()
 	const file = "/var/lib/pki/proxy.conf"
 	n := node.Start(t, protected)
 	n.StartAPIServer()

@@ -154,6 +154,7 @@ const neverStartedEnd = "128/NeverStarted"
 // The kubelet makes no second sandbox for a Never pod that has a container's
 // record, and does not end it while another container waits.
 func TestNoPodIsStrandedByAPowerCut(t *testing.T) {
+	t.Parallel()
 	needContainerd(t)
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		cutPowerHalfway(n, n.Reboot)
@@ -188,6 +189,7 @@ func TestNoPodIsStrandedByAPowerCut(t *testing.T) {
 
 // With no records, a stock node starts every pod afresh. Tombstones must not strand any.
 func TestNoPodIsStrandedByAPowerCutThatWipesTheRuntime(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		cutPowerHalfway(n, n.RebootWiped)
 		want := map[string]podCourse{
@@ -256,6 +258,7 @@ func postdateRecords(n *node.Node) {
 
 // The kubelet orders records by time. It takes the old ones for the newest, and asks for an attempt that exists.
 func TestPodRunsAgainAfterTheClockGoesBack(t *testing.T) {
+	t.Parallel()
 	needContainerd(t)
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		// The proxy comes late, so that it too knows only the times that are ahead.

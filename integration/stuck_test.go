@@ -15,6 +15,7 @@ import (
 )
 
 func TestWhatIsStuckHoldsUpNothingElseAndIsReported(t *testing.T) {
+	t.Parallel()
 	const absent, failing, frozen, hung node.CSIDriver = "absent.csi.test", "failing.csi.test", "frozen.csi.test", "hung.csi.test"
 	n := node.Start(t, protected)
 	n.UpInCluster("--reclaim-grace", "0s")
@@ -96,6 +97,7 @@ func TestWhatIsStuckHoldsUpNothingElseAndIsReported(t *testing.T) {
 }
 
 func TestSecretIsUnmountedThoughTheSandboxCannotBeStopped(t *testing.T) {
+	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.UpInCluster(shortGrace)
 		createSettings(n)

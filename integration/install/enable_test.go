@@ -15,6 +15,7 @@ const (
 )
 
 func TestEnableOnAStandaloneNode(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, standalone)
 	h.follow("Install")
 	for _, story := range []struct {

@@ -23,6 +23,7 @@ var crane = programs.Tool{
 const registry = "127.0.0.1:5000"
 
 func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
+	t.Parallel()
 	if os.Getenv("RUNTIME") == "crio" {
 		node.Skip(t, errors.New("CRI-O gives a privileged pod every capability, and the test node may lack some"))
 	}

@@ -35,6 +35,7 @@ func (h *host) runPods() (undisturbed func()) {
 }
 
 func TestGuideOnAKubeadmWorkerRestartsNothing(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, kubeadm)
 	undisturbed, files := h.runPods(), h.kubeletFiles()
 
@@ -73,6 +74,7 @@ func TestGuideOnAKubeadmWorkerRestartsNothing(t *testing.T) {
 }
 
 func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, standalone)
 	files := h.kubeletFiles()
 	h.follow("Install")

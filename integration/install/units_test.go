@@ -14,6 +14,7 @@ import (
 )
 
 func TestUnits(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, kubeadm)
 	h.follow("Install")
 	h.Run("cri-ledger", "enable", "--mode", "enforce", "--reclaim-grace", "0s")

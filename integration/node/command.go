@@ -113,6 +113,9 @@ func (n *Node) Crictl(args ...string) string {
 // Dial connects to a unix socket or an IP address of the node.
 func (n *Node) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	var dialer net.Dialer
+	if network == "unix" && n.dialUnix != nil {
+		return n.dialUnix(ctx, address)
+	}
 	if network == "unix" {
 		// Followed from outside, an absolute link would lead to the host.
 		if target, err := os.Readlink(n.Path(address)); err == nil && filepath.IsAbs(target) {

@@ -8,8 +8,8 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
 
-// RegistryHosts is where containerd looks for hosts.toml files.
-const RegistryHosts = "/etc/containerd/test-hosts.d"
+// registryHosts is where containerd looks for hosts.toml files.
+const registryHosts = "/etc/containerd/test-hosts.d"
 
 // Version 2 of the format suits every containerd from 1.6 on. Without
 // CAP_SYS_RESOURCE runc cannot lower an OOM score, hence restrict_oom_score_adj.
@@ -40,7 +40,7 @@ func (containerd) tools() []programs.Tool { return []programs.Tool{programs.Cont
 func (containerd) configure(n *Node) []string {
 	n.t.Helper()
 	const config = "/etc/containerd/test.toml"
-	n.WriteFile(config, fmt.Sprintf(containerdConfig, Image, CNIPlugins, filepath.Dir(CNIConfig), RegistryHosts, n.Systemd))
+	n.WriteFile(config, fmt.Sprintf(containerdConfig, Image, CNIPlugins, filepath.Dir(CNIConfig), registryHosts, n.Systemd))
 	return []string{Bin + "/containerd", "--config", config}
 }
 
@@ -51,7 +51,10 @@ func (containerd) load(n *Node, archive, _ string) {
 
 func (containerd) useRegistry(n *Node, address string) {
 	n.t.Helper()
-	n.WriteFile(RegistryHosts+"/"+registryHost+"/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+address))
+	// containerd 1.6 may know no default.
+	for _, host := range []string{"_default", registryHost} {
+		n.WriteFile(registryHosts+"/"+host+"/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+address))
+	}
 }
 
 func (containerd) stored(n *Node) []string {

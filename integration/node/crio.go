@@ -89,7 +89,12 @@ func (crio) load(n *Node, archive, name string) {
 
 func (crio) useRegistry(n *Node, address string) {
 	n.t.Helper()
-	n.WriteFile("/etc/containers/registries.conf", fmt.Sprintf("[[registry]]\nprefix = %q\nlocation = %q\ninsecure = true\n", registryHost, address))
+	// There is no pattern for all hosts. These two cover the suites' images.
+	config := fmt.Sprintf("unqualified-search-registries = [%q]\n", registryHost)
+	for _, hosts := range []string{"*.test", "*.io"} {
+		config += fmt.Sprintf("[[registry]]\nprefix = %q\nlocation = %q\ninsecure = true\n", hosts, address)
+	}
+	n.WriteFile("/etc/containers/registries.conf", config)
 }
 
 func (crio) stored(*Node) []string { return nil }

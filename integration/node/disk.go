@@ -17,12 +17,10 @@ type Disk struct{ n *Node }
 // MountDisk mounts the node's one Disk on a new folder.
 func (n *Node) MountDisk(dir string) {
 	n.t.Helper()
-	const device, backing = "/dev/fuse", "/var/lib/" + diskName
-	var host unix.Stat_t
-	if err := unix.Stat(device, &host); err != nil {
-		Skip(n.t, &os.PathError{Op: "stat", Path: device, Err: err})
+	const backing = "/var/lib/" + diskName
+	if err := n.passDevice("/dev/fuse"); err != nil {
+		Skip(n.t, err)
 	}
-	n.Must(unix.Mknod(n.Path(device), host.Mode, int(host.Rdev)))
 	self, err := os.Executable()
 	n.Must(err)
 	n.Link(self, diskName)

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"sigs.k8s.io/yaml"
 )
 
@@ -59,6 +60,17 @@ func (n *Node) WriteYAML(path string, value any) {
 	text, err := yaml.Marshal(value)
 	n.Must(err)
 	n.WriteFile(path, string(text))
+}
+
+// passDevice gives the node a device of the host, or says why the host has none.
+func (n *Node) passDevice(path string) error {
+	n.t.Helper()
+	var host unix.Stat_t
+	if err := unix.Stat(path, &host); err != nil {
+		return &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	n.Must(unix.Mknod(n.Path(path), host.Mode, int(host.Rdev)))
+	return nil
 }
 
 // Log returns all that a daemon has printed, across restarts and reboots.

@@ -49,7 +49,6 @@ func runKeeper() (err error) {
 	// The keeper outlives a signal that ends the driver. A handler, unlike an
 	// ignored signal, is not handed down to init.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
-	unix.CloseOnExec(3) // the lock
 	var k keeper
 	if err := json.Unmarshal([]byte(os.Args[1]), &k.settings); err != nil {
 		return err

@@ -33,7 +33,7 @@ discovery:
 nodeRegistration:
   criSocket: "unix://%[1]s"
   ignorePreflightErrors: [all]
-  kubeletExtraArgs: [{name: node-ip, value: ` + IP + `}]
+  kubeletExtraArgs: [{name: node-ip, value: %[3]s}]
 `
 
 // The unit has the files and variables that kubeadm counts on.
@@ -47,14 +47,23 @@ Restart=always
 RestartSec=1
 `
 
-// JoinByKubeadm makes a node with systemd, whose runtime runs, a worker of a cluster that
-// kubeadm has set up. The control plane runs beside it as plain daemons, so it needs no image.
+// JoinByKubeadm makes a node with systemd, whose runtime runs, a worker of a cluster that kubeadm has set up.
 func (n *Node) JoinByKubeadm() {
+	n.t.Helper()
+	join := n.startKubeadmControlPlane(IP, "")
+	n.WriteFile("/etc/systemd/system/kubelet.service", kubeadmKubeletUnit)
+	n.Run("systemctl", "daemon-reload")
+	n.Run("kubeadm", "join", "--config", join)
+	n.awaitJoined()
+}
+
+// startKubeadmControlPlane runs it as plain daemons, so it needs no image. It returns the file with which a worker joins.
+func (n *Node) startKubeadmControlPlane(workerIP, kubeletSettings string) string {
 	n.t.Helper()
 	const initFile, joinFile = pki + "init.yaml", pki + "join.yaml"
 	n.Install(programs.ControlPlane, programs.Kubelet(n.Kubelet))
 	token := strings.ToLower(rand.Text()[:6] + "." + rand.Text()[:16])
-	n.WriteFile(initFile, fmt.Sprintf(kubeadmInit, n.RuntimeSocket(), token, n.Run("kubeadm", "version", "-o", "short"))+fmt.Sprintf(kubeletConfig, Manifests, "systemd"))
+	n.WriteFile(initFile, fmt.Sprintf(kubeadmInit, n.RuntimeSocket(), token, n.Run("kubeadm", "version", "-o", "short"))+fmt.Sprintf(kubeletConfig, Manifests, "systemd")+kubeletSettings)
 	phase := func(args ...string) {
 		n.t.Helper()
 		n.Run(append([]string{"kubeadm", "init", "phase", "--config", initFile}, args...)...)
@@ -78,11 +87,12 @@ func (n *Node) JoinByKubeadm() {
 	n.Run("rm", "-r", "/etc/kubernetes/manifests")
 	phase("upload-config", "all", "--kubeconfig", AdminKubeconfig)
 	phase("bootstrap-token", "--kubeconfig", AdminKubeconfig)
+	n.WriteFile(joinFile, fmt.Sprintf(kubeadmJoin, n.RuntimeSocket(), token, workerIP))
+	return joinFile
+}
 
-	n.WriteFile("/etc/systemd/system/kubelet.service", kubeadmKubeletUnit)
-	n.WriteFile(joinFile, fmt.Sprintf(kubeadmJoin, n.RuntimeSocket(), token))
-	n.Run("systemctl", "daemon-reload")
-	n.Run("kubeadm", "join", "--config", joinFile)
-	n.Run("kubectl", "wait", "--for", "condition=Ready", "--timeout", "1m", "node/"+Name)
+func (n *Node) awaitJoined() {
+	n.t.Helper()
+	n.Run("kubectl", "wait", "--for", "condition=Ready", "--timeout", Patience.String(), "node/"+Name)
 	n.Await("the default service account", func() bool { return n.Succeeds("kubectl", "get", "serviceaccount", "default") })
 }

@@ -5,7 +5,7 @@
 // node's namespaces, and reaches its files and unix sockets through
 // /proc/PID/root. Two helpers are the driver's own binary under other names:
 //
-//	driver ── keeper (outside: the node's cgroups, disk and lock)
+//	driver ── keeper (outside: the node's cgroups and disk)
 //	   │         └── init (PID 1: mounts, then reaps or becomes systemd)
 //	   └── runtime, proxy, kubelet, etcd, ... (inside)
 //
@@ -17,10 +17,12 @@ package node
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -51,6 +53,8 @@ type Config struct {
 	Systemd bool
 	// Kubelet is a minor version, as programs.Kubelet takes it.
 	Kubelet string
+	// vm gives the node QEMU.
+	vm bool
 }
 
 // A Node is a running machine and the T to which it reports failures.
@@ -68,6 +72,8 @@ type machine struct {
 	pid     atomic.Int64
 	orders  io.WriteCloser
 	replies *bufio.Reader
+	// dialUnix, if set, reaches the unix sockets of a VM in place of the node's.
+	dialUnix func(ctx context.Context, path string) (net.Conn, error)
 
 	mu      sync.Mutex
 	daemons map[string]*daemon
@@ -113,9 +119,8 @@ func helperCommand(name string, s settings) (*exec.Cmd, error) {
 	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{name, string(arg)}, Stderr: os.Stderr}, err
 }
 
-// Start boots a node on which no daemon runs yet, and ends it when t ends. It
-// waits while another node runs on this machine. Without the privileges for a
-// node it skips t.
+// Start boots a node on which no daemon runs yet, and ends it when t ends.
+// Without the privileges for a node it skips t.
 func Start(t T, config Config) *Node {
 	t.Helper()
 	if err := Supported(); err != nil {
@@ -129,7 +134,7 @@ func Start(t T, config Config) *Node {
 	return n
 }
 
-// fetchPrograms gets what every node needs, before others have to wait for this one.
+// fetchPrograms gets what every node needs, so that no wait has to cover a build.
 func (n *Node) fetchPrograms() {
 	n.t.Helper()
 	for _, tool := range append(n.runtime.tools(), programs.Runc, programs.CNI) {
@@ -158,15 +163,11 @@ func (n *Node) startKeeper() {
 	hierarchies, err := hierarchiesOf("self")
 	n.Must(err)
 	usr := n.usrLayers()
-	lock, err := programs.Lock(filepath.Join(os.TempDir(), "cri-ledger-node.lock"), "another test node is running")
-	n.Must(err)
-	defer lock.Close()
 	n.disk, err = os.MkdirTemp("", "cri-ledger-node-")
 	n.Must(err)
 
 	keeper, err := helperCommand(keeperName, settings{n.disk, hierarchies, n.CgroupV2, n.Systemd, usr})
 	n.Must(err)
-	keeper.ExtraFiles = []*os.File{lock}
 	keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	n.orders, err = keeper.StdinPipe()
 	n.Must(err)

@@ -42,7 +42,7 @@ func (n *Node) StartSlowRegistry() *SlowRegistry {
 	server := &http.Server{Handler: http.HandlerFunc(r.serve)}
 	go func() { _ = server.Serve(listener) }() // Close ends it
 	n.t.Cleanup(func() { n.Must(server.Close()) })
-	n.runtime.useRegistry(n, listener.Addr().String())
+	n.UseRegistry(listener.Addr().String())
 	return r
 }
 

@@ -21,7 +21,7 @@ type containerRuntime interface {
 	configure(n *Node) []string
 	// load adds the named image of a Docker archive to the running daemon.
 	load(n *Node, archive, name string)
-	// useRegistry has the daemon, from its next start, pull registryHost's images from an address over plain HTTP.
+	// useRegistry has the daemon, from its next start, pull images from an address over plain HTTP.
 	useRegistry(n *Node, address string)
 	// stored returns what the running daemon keeps for containers, whether CRI lists them or not.
 	stored(n *Node) []string
@@ -54,6 +54,12 @@ func (n *Node) RuntimeCommand() []string {
 	}
 	n.Install(append(n.runtime.tools(), programs.Runc)...)
 	return n.runtime.configure(n)
+}
+
+// UseRegistry has the runtime, from its next start, ask an address of the node for images, whatever host they name.
+func (n *Node) UseRegistry(address string) {
+	n.t.Helper()
+	n.runtime.useRegistry(n, address)
 }
 
 // StartRuntime starts the runtime, and gives it Image.

@@ -48,13 +48,16 @@ StandardOutput=null
 `,
 }
 
-// usrLayers returns the folders that make up the /usr of a node with systemd, the topmost first.
+// usrLayers returns the folders that make up the /usr of a node with systemd or QEMU, the topmost first.
 func (n *Node) usrLayers() string {
 	n.t.Helper()
-	if !n.Systemd {
+	tool := programs.Systemd
+	if n.vm {
+		tool = programs.QEMU
+	} else if !n.Systemd {
 		return ""
 	}
-	bin, err := programs.Systemd.Dir()
+	bin, err := tool.Dir()
 	n.Must(err)
 	if bin == "/bin" || bin == "/usr/bin" {
 		return "/usr"

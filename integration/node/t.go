@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
@@ -80,8 +81,14 @@ func (*player) Helper()                            {}
 func (*player) Logf(format string, args ...any)    { log.Printf(format, args...) }
 func (p *player) Skipf(format string, args ...any) { p.Fatalf(format, args...) }
 
-// Patience bounds each wait and each call, generously, as the machine may be busy.
-const Patience = 90 * time.Second
+// Patience bounds each wait and each call, generously, as the machine may be busy. $PATIENCE suits it to an emulated one.
+var Patience = func() time.Duration {
+	limit, err := time.ParseDuration(cmp.Or(os.Getenv("PATIENCE"), "90s"))
+	if err != nil {
+		log.Fatalf("PATIENCE: %v", err)
+	}
+	return limit
+}()
 
 // Within reports whether done came true before the time was up.
 func Within(limit time.Duration, done func() bool) bool {

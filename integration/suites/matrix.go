@@ -77,7 +77,7 @@ func (c cell) run() (string, error) {
 	if err := errors.Join(kubeletErr, runtimeErr); err != nil {
 		return "", err
 	}
-	cmd := exec.Command("sh", "-c", "exec go test -C integration -count=1 -json -timeout 1h "+os.Getenv("ARGS"))
+	cmd := exec.Command("sh", "-c", "exec go test -C integration -count=1 -json -timeout 1h -parallel ${NODES:-3} "+os.Getenv("ARGS"))
 	cmd.Env, cmd.Stderr = append(os.Environ(), c.env...), os.Stderr
 	events, err := cmd.StdoutPipe()
 	if err != nil {

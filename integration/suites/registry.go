@@ -18,8 +18,7 @@ import (
 // registryAddress is on the node's own loopback.
 const registryAddress = "127.0.0.1:5959"
 
-// startRegistry serves a suite's images, and has containerd ask for every image
-// there, whatever host its name begins with.
+// startRegistry serves a suite's images to the runtime.
 func startRegistry(n *node.Node, suite string) {
 	self, err := os.Executable()
 	n.Must(err)
@@ -27,7 +26,7 @@ func startRegistry(n *node.Node, suite string) {
 		_, err := n.Get("http://" + registryAddress + "/v2/")
 		return err == nil
 	}, self, "registry", suite)
-	n.WriteFile(node.RegistryHosts+"/_default/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+registryAddress))
+	n.UseRegistry(registryAddress)
 }
 
 func serveRegistry(images []image) error {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,8 +71,8 @@ func (p phase) narrow(focus ...string) phase {
 // compare runs the suite both ways, or just the specs that match focus. $PHASES
 // names the phases to run, if not all, and $QUICK asks for quick rounds.
 func (s suite) compare(focus string) error {
-	if runtime := cmp.Or(os.Getenv("RUNTIME"), "containerd"); runtime != "containerd" {
-		return fmt.Errorf("RUNTIME=%s: the stand-in images are served to containerd only", runtime)
+	if os.Getenv("RUNTIME") == "crio" && s.systemd {
+		return fmt.Errorf("RUNTIME=crio: %s is set up for containerd only", s.name)
 	}
 	only := slices.Collect(strings.FieldsSeq(os.Getenv("PHASES")))
 	if focus != "" {
