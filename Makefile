@@ -7,7 +7,7 @@ NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 50m -paral
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build demo test test-unit test-node test-pods-api test-churn test-limits soak lint proto
+.PHONY: help build demo test test-unit test-node test-pods-api test-churn test-limits test-twins test-vm soak lint proto
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +37,15 @@ test-churn: ## Run 200 pods under random kills, and check that nothing is left
 
 test-limits: ## Drive the ledger past its limits, under a memory cap
 	$(NODE_TEST) -tags slow -run Limits
+
+test-twins: ## Play one script of faults on a stock node and on a protected one (ARGS='-faults N -seed N')
+	$(NODE_TEST) -tags slow -run Twins -timeout 0 $(ARGS)
+
+# An emulated machine is ten times slower.
+test-vm: export PATIENCE = 5m
+test-vm: ## Test on a whole machine under QEMU: cgroup v2, kubeadm, boots and power cuts
+	$(NODE_TEST) -tags slow -run VM -timeout 0 $(ARGS)
+	$(SUITES) e2e-vm
 
 soak: ## Kill the proxy, kubelet and runtime 200 times under churn (ARGS='-kills N -seed N')
 	$(NODE_TEST) -tags slow -run Soak -timeout 0 $(ARGS)

@@ -90,11 +90,10 @@ func (crio) load(n *Node, archive, name string) {
 func (crio) useRegistry(n *Node, address string) {
 	n.t.Helper()
 	// There is no pattern for all hosts. These two cover the suites' images.
-	config := fmt.Sprintf("unqualified-search-registries = [%q]\n", registryHost)
-	for _, hosts := range []string{"*.test", "*.io"} {
-		config += fmt.Sprintf("[[registry]]\nprefix = %q\nlocation = %q\ninsecure = true\n", hosts, address)
-	}
-	n.WriteFile("/etc/containers/registries.conf", config)
+	const config = `unqualified-search-registries = [%q]
+registry = [{prefix = "*.test", location = %[2]q, insecure = true}, {prefix = "*.io", location = %[2]q, insecure = true}]
+`
+	n.WriteFile("/etc/containers/registries.conf", fmt.Sprintf(config, registryHost, address))
 }
 
 func (crio) stored(*Node) []string { return nil }

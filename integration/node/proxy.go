@@ -29,14 +29,28 @@ func (n *Node) ProxyCommand(flags ...string) []string {
 // StartProxy starts cri-ledger, if the node is protected. The runtime need not be up.
 func (n *Node) StartProxy(flags ...string) {
 	n.t.Helper()
-	if !n.Protected {
-		return
+	if n.Protected {
+		n.startProxy(n.ProxyCommand(flags...))
 	}
+}
+
+// StartProxy starts cri-ledger in the VM, if that is protected, with no package or unit.
+func (v VM) StartProxy(flags ...string) {
+	v.t.Helper()
+	if v.Protected {
+		command := v.ProxyCommand(flags...)
+		command[0] = HostRoot + v.Run("realpath", command[0])
+		v.startProxy(v.Command(command...))
+	}
+}
+
+func (n *Node) startProxy(command []string) {
+	n.t.Helper()
 	admin := n.Admin()
 	n.StartDaemon(Proxy, func() bool {
 		_, err := admin.Status(context.Background(), &adminpb.StatusRequest{})
 		return err == nil
-	}, n.ProxyCommand(flags...)...)
+	}, command...)
 }
 
 // Admin returns a client of the proxy's admin API.

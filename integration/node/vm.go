@@ -29,6 +29,10 @@ const (
 	vmDisk  = "/var/lib/vm/disk"
 	// HostRoot is where the VM can read the host's files.
 	HostRoot = "/host"
+	// VMLogs is where the VM can write to the Node's /var/log.
+	VMLogs = "/var/log/outside"
+	// outsideIP is the Node's loopback address, as the VM reaches it.
+	outsideIP = "10.0.2.2"
 )
 
 var vmFiles = map[string]string{
@@ -37,14 +41,16 @@ var vmFiles = map[string]string{
 	"/etc/resolv.conf": "",
 	"/etc/fstab": "/dev/vda / ext4 defaults 0 0\n" +
 		"host " + HostRoot + " 9p ro,cache=loose,msize=512000 0 0\n" +
-		"log /var/log/outside 9p defaults 0 0\n" +
+		"log " + VMLogs + " 9p defaults 0 0\n" +
 		"runs " + runsDir + " 9p defaults 0 0\n" +
 		"manifests " + Manifests + " 9p defaults 0 0\n",
-	"/etc/systemd/network/vm.network": "[Match]\nName=en*\n[Network]\nAddress=" + vmIP + "/24\nGateway=10.0.2.2\n",
+	"/etc/systemd/network/vm.network": "[Match]\nName=en*\n[Network]\nAddress=" + vmIP + "/24\nGateway=" + outsideIP + "\n",
 	"/etc/cni/net.d/10-test.conflist": fmt.Sprintf(cniConfig, "10.88.0.0/16"),
 	"/etc/containerd/config.toml": `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "` + Image + `"
+[plugins."io.containerd.grpc.v1.cri".registry]
+  config_path = "` + registryHosts + `"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
   options = {SystemdCgroup = true}
@@ -61,7 +67,7 @@ Restart=always
 WantedBy=multi-user.target
 `,
 	"/etc/systemd/system/kubelet.service": strings.ReplaceAll(kubeadmKubeletUnit, Bin, "/usr/local/bin") + `Environment=KUBELET_EXTRA_ARGS=-v=2
-StandardOutput=append:/var/log/outside/` + Kubelet + `.log
+StandardOutput=append:` + VMLogs + "/" + Kubelet + `.log
 [Unit]
 After=network.target
 [Install]
@@ -96,7 +102,7 @@ func StartVM(t T) VM {
 		t.Logf("the VM is emulated: %v", err)
 	}
 	v.StartDaemon(qemu, func() bool { _, err := v.TryShell("true"); return err == nil }, command...)
-	t.Cleanup(func() { _, _ = v.TryShell("journalctl --output=short-precise >/var/log/outside/journal.log") }) // it may be off
+	t.Cleanup(func() { _, _ = v.TryShell("journalctl --output=short-precise >" + VMLogs + "/journal.log") }) // it may be off
 	return v
 }
 
@@ -129,6 +135,13 @@ func (v VM) JoinByKubeadm(settings string) {
 	v.Shell("ctr --namespace k8s.io images import " + HostRoot + v.writeImage(Image))
 	v.Shell("systemctl enable kubelet; kubeadm join --config " + HostRoot + join + "; sync")
 	v.awaitJoined()
+}
+
+// UseRegistry has the VM's runtime ask a loopback address of the Node for images.
+func (v VM) UseRegistry(address string) {
+	v.t.Helper()
+	v.Node.UseRegistry(strings.Replace(address, "127.0.0.1", outsideIP, 1))
+	v.Shell("cp -r " + HostRoot + registryHosts + " " + registryHosts)
 }
 
 // CutPower ends the VM at once. It loses all that its kernel had not yet handed to the disk.
@@ -168,9 +181,23 @@ func (v VM) open(ctx context.Context, script string) (net.Conn, error) {
 	return conn, nil
 }
 
+func quoted(argv ...string) string {
+	var line strings.Builder
+	for _, word := range argv {
+		line.WriteString(" '" + strings.ReplaceAll(word, `'`, `'\''`) + "'")
+	}
+	return line.String()
+}
+
+// Command returns one for the Node that runs argv in the VM, and prints its output until it ends.
+func (VM) Command(argv ...string) []string {
+	relay := "exec <>/dev/tcp/" + strings.Replace(vmShell, ":", "/", 1) + `; printf '%s\n' "$0" >&0; exec cat`
+	return []string{"bash", "-ec", relay, "exec" + quoted(argv...) + " </dev/null 2>&1"}
+}
+
 // TryShell runs a script in the VM, and returns all that it printed, trimmed.
 func (v VM) TryShell(script string) (string, error) {
-	conn, err := v.open(context.Background(), fmt.Sprintf(`sh -ec '%s' </dev/null 2>&1; printf '\0%%s' $?; exit`, strings.ReplaceAll(script, `'`, `'\''`)))
+	conn, err := v.open(context.Background(), quoted("sh", "-ec", script)+` </dev/null 2>&1; printf '\0%s' $?; exit`)
 	if err != nil {
 		return "", err
 	}

@@ -41,6 +41,7 @@ var conformance = suite{
 	minimum: 120,
 	prepare: func(n *node.Node, _ phase, ginkgo []string) []string {
 		n.StartDaemon(node.Runtime, runtimeAnswers(n), n.RuntimeCommand()...)
+		n.StartProxy("--kubelet-root", node.KubeletRoot)
 		endpoint := "unix://" + n.Socket()
 		return append([]string{
 			"critest", "-runtime-endpoint", endpoint, "-image-endpoint", endpoint, "-nri-socket", "/run/nri/nri.sock",

@@ -3,7 +3,6 @@ package main
 import (
 	_ "embed"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -18,15 +17,30 @@ var (
 	e2eLong string
 )
 
-const notStandalone = "!(Feature: containsAny StandaloneMode)"
+const (
+	e2eVersion    = "1.37.2"
+	notStandalone = "!(Feature: containsAny StandaloneMode)"
+	// The suite runs in the folder of its binary, and looks for the kubelet there.
+	e2eDir = "/var/lib/e2e"
+)
+
+var (
+	e2ePause   = pauseImage("pause:3.10.2")
+	e2eBusybox = image{names: "busybox:1.37.0-2", borrowed: []string{"pgrep", "ipcs"}}
+)
 
 var e2e = suite{
 	name:    "e2e",
 	systemd: true,
-	tools:   e2eTools(),
+	tools: []programs.Tool{
+		programs.Busybox, programs.Kubelet("1.37"), e2eTests(),
+		built("agnhost", programs.Kubernetes(e2eVersion, map[string]string{"agnhost": "test/images/agnhost"})),
+		built("ginkgo", programs.GoModule{
+			Path: "github.com/onsi/ginkgo/v2", Version: "v2.32.0", Builds: map[string]string{"ginkgo": "ginkgo"},
+		}),
+	},
 	images: []image{
-		pauseImage("pause:3.10.2"),
-		{names: "busybox:1.37.0-2", borrowed: []string{"pgrep", "ipcs"}},
+		e2ePause, e2eBusybox,
 		agnhostImage("agnhost:2.66.1"),
 		agnhostImage("agnhost:2.55"),
 		webImage("nginx:1.27.0-2", 80),
@@ -40,7 +54,7 @@ var e2e = suite{
 		{name: "parallel", labels: "!Serial && " + notStandalone, procs: 28, focus: []string{`\[NodeConformance\]`}},
 		{name: "serial", labels: "Serial && " + notStandalone, procs: 1, focus: []string{
 			`\] (Containers Lifecycle|Not Change Container Status|Pods status phase|Restart|Unknown Pods)`,
-			`\] (MirrorPod|StaticPod|GarbageCollect|Cgroup reconciliation)`,
+			`\] (MirrorPod|StaticPod|GarbageCollect)`,
 		}},
 		{name: "standalone", labels: "Feature: containsAny StandaloneMode", procs: 1, flags: []string{"--standalone-mode"}},
 	},
@@ -50,19 +64,10 @@ var e2e = suite{
 	prepare: prepareE2E,
 }
 
-func e2eTools() []programs.Tool {
-	const version = "1.37.2"
-	tests := programs.Kubernetes(version, map[string]string{"e2e_node.test": "test/e2e_node"})
+func e2eTests() programs.Tool {
+	tests := programs.Kubernetes(e2eVersion, map[string]string{"e2e_node.test": "test/e2e_node"})
 	tests.Test = true
-	return []programs.Tool{
-		programs.Busybox,
-		programs.Kubelet("1.37"),
-		built("e2e_node.test", tests),
-		built("agnhost", programs.Kubernetes(version, map[string]string{"agnhost": "test/images/agnhost"})),
-		built("ginkgo", programs.GoModule{
-			Path: "github.com/onsi/ginkgo/v2", Version: "v2.32.0", Builds: map[string]string{"ginkgo": "ginkgo"},
-		}),
-	}
+	return built("e2e_node.test", tests)
 }
 
 // The specs on runtime classes expect this handler.
@@ -111,19 +116,26 @@ func prepareE2E(n *node.Node, p phase, ginkgo []string) []string {
 	n.Await("the runtime", runtimeAnswers(n))
 	// The API server finds its address through the default route, which leads nowhere.
 	n.Run("busybox", "ip", "route", "add", "default", "dev", "node0")
-	n.WriteFile(node.Bin+"/sudo", "#!/bin/sh\nexec \"$@\"\n")
-	n.Must(os.Chmod(n.Path(node.Bin, "sudo"), 0o755))
+	n.StartProxy("--kubelet-root", node.KubeletRoot)
 
-	// Ginkgo runs a suite in the folder of its binary, and the suite looks for the kubelet there.
-	const dir = "/var/lib/e2e"
-	n.WriteFile(dir+"/kubeletconfig.yaml", e2eKubeletConfig)
-	n.WriteFile(dir+"/system.yaml", "os: Linux\n")
-	n.Run("ln", "-s", node.Bin+"/e2e_node.test", node.Bin+"/kubelet", dir)
+	writeE2EFiles(n, node.Bin)
+	n.Run("ln", "-s", node.Bin+"/e2e_node.test", node.Bin+"/kubelet", e2eDir)
 	return slices.Concat([]string{"ginkgo"}, prefixed("--", ginkgo), []string{
 		fmt.Sprint("--procs=", p.procs), "--output-dir", reportDir, "--json-report", reportFile,
-		dir + "/e2e_node.test", "--",
-		"--node-name", node.Name, "--kubelet-flags=--node-ip=" + node.IP,
-		"--container-runtime-endpoint", "unix://" + n.Socket(), "--container-runtime-pid-file=",
-		"--prepull-images=false", "--system-spec-file", dir + "/system.yaml", "--report-dir", reportDir,
-	}, p.flags)
+		e2eDir + "/e2e_node.test", "--", "--kubelet-flags=--node-ip=" + node.IP, "--report-dir", reportDir,
+	}, e2eFlags(n), p.flags)
+}
+
+// writeE2EFiles puts the suite's settings in e2eDir, and a sudo in bin.
+func writeE2EFiles(n *node.Node, bin string) {
+	n.WriteProgram(bin+"/sudo", "#!/bin/sh\nexec \"$@\"\n")
+	n.WriteFile(e2eDir+"/kubeletconfig.yaml", e2eKubeletConfig)
+	n.WriteFile(e2eDir+"/system.yaml", "os: Linux\n")
+}
+
+func e2eFlags(n *node.Node) []string {
+	return []string{
+		"--node-name", node.Name, "--container-runtime-endpoint", "unix://" + n.Socket(), "--container-runtime-pid-file=",
+		"--prepull-images=false", "--system-spec-file", e2eDir + "/system.yaml",
+	}
 }

@@ -27,15 +27,15 @@ type suite struct {
 	name   string
 	tools  []programs.Tool
 	images []image
-	// systemd says whether its node needs one.
-	systemd bool
+	// systemd says whether its node needs one, and vm whether that is a whole machine.
+	systemd, vm bool
 	// phases make up the whole suite. Each is run both ways, each time on a new node.
 	phases []phase
 	// skips holds patterns of specs that cannot run, and long of those that run only with a focus.
 	skips, long []string
 	// minimum is how many specs of the whole suite must pass.
 	minimum int
-	// prepare starts the runtime on a new node, and returns the command that runs
+	// prepare starts the runtime and the proxy on a new node, and returns the command that runs
 	// a phase. ginkgo holds Ginkgo's flags as NAME=VALUE.
 	prepare func(n *node.Node, p phase, ginkgo []string) []string
 }
@@ -156,6 +156,15 @@ func exactly(specs []string) (patterns []string) {
 	return patterns
 }
 
+func (s suite) start(t node.T, config node.Config) *node.Node {
+	if !s.vm {
+		return node.Start(t, config)
+	}
+	v := node.StartVM(t)
+	v.Protected = config.Protected
+	return v.Node
+}
+
 func (s suite) runPhase(p phase, protected bool) (r results, err error) {
 	config := node.Config{Protected: protected, Systemd: s.systemd}
 	title := p.name + "-" + config.Kind()
@@ -169,13 +178,12 @@ func (s suite) runPhase(p phase, protected bool) (r results, err error) {
 	}
 
 	err = node.Play(func(t node.T) {
-		n := node.Start(t, config)
+		n := s.start(t, config)
 		start := time.Now()
 		n.Install(s.tools...)
 		startRegistry(n, s.name)
 		n.WriteFile(node.CNIConfig, cniConfig)
 		argv := s.prepare(n, p, ginkgo)
-		n.StartProxy("--kubelet-root", node.KubeletRoot)
 		version, err := n.CRI(n.Socket()).Version(context.Background(), &runtimeapi.VersionRequest{})
 		n.Must(err)
 		log.Printf("%s: running on %s %s; follow %s.log", title, version.GetRuntimeName(), version.GetRuntimeVersion(), kept)
