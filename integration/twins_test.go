@@ -42,6 +42,10 @@ type injury struct{ kind, to string }
 // injuries has the story of each.
 type injuries map[injury]string
 
+func (all injuries) count(kind string) int {
+	return len(slices.DeleteFunc(slices.Collect(maps.Keys(all)), func(i injury) bool { return i.kind != kind }))
+}
+
 // replays is how often a round is played again on a stock node, to see harm that comes of a race.
 const replays = 3
 
@@ -64,14 +68,10 @@ func TestTwins(t *testing.T) {
 		return
 	}
 
-	table := fmt.Sprintf("%d faults, %d pods\n| Harm | Stock | Protected |\n", len(script)*faultsInRound, len(script)*len(script[0].pods))
+	t.Logf("%d faults, %d pods", len(script)*faultsInRound, len(script)*len(script[0].pods))
 	for _, kind := range []string{secondRun, wrongResult, hang, earlyKill, lostFiles, leak} {
-		count := func(all injuries) int {
-			return len(slices.DeleteFunc(slices.Collect(maps.Keys(all)), func(i injury) bool { return i.kind != kind }))
-		}
-		table += fmt.Sprintf("| %s | %d | %d |\n", kind, count(without), count(with))
+		t.Logf("%-28s stock %3d, protected %3d", kind, without.count(kind), with.count(kind))
 	}
-	t.Log(table)
 
 	maps.DeleteFunc(with, func(i injury, _ string) bool { return without[i] != "" })
 	for range replays {
