@@ -58,8 +58,12 @@ func halfwayPods() []*corev1.Pod {
 	// A sidecar runs, and the main container waits for its image.
 	escorted := node.NewPod("escorted", never, "true")
 	escorted.Spec.Containers[0].Image = lateImage
-	escorted.Spec.InitContainers = []corev1.Container{node.NewContainer("escorted-sidecar", node.Forever)}
-	escorted.Spec.InitContainers[0].RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	withSidecar(escorted, "escorted-sidecar", node.Forever)
+
+	// An init container has finished, and the sidecar after it waits for its image.
+	alone := node.NewPod("alone", never, "true")
+	alone.Spec.InitContainers = []corev1.Container{node.NewContainer("alone-first", "true")}
+	withSidecar(alone, "alone-sidecar", node.Forever).Spec.InitContainers[1].Image = lateImage
 
 	// One container runs, and its sibling waits for its image.
 	half := func(name string, policy corev1.RestartPolicy, script string) *corev1.Pod {
@@ -68,7 +72,7 @@ func halfwayPods() []*corev1.Pod {
 		return pod
 	}
 	return []*corev1.Pod{
-		created, inited, between, escorted,
+		created, inited, between, escorted, alone,
 		half("half", never, node.Gate("rebooted")), half("retry", onFailure, node.Gate("rebooted")), half("server", always, node.Forever),
 	}
 }
@@ -83,7 +87,7 @@ func cutPowerHalfway(n *node.Node, reboot func()) {
 	pods := halfwayPods()
 	n.Create(pods...)
 	n.AwaitRuns(1, "escorted-sidecar", "half", "retry", "server")
-	for _, name := range []string{"between", "escorted", "half", "retry", "server"} {
+	for _, name := range []string{"between", "escorted", "alone", "half", "retry", "server"} {
 		n.Await(name+" to wait for its image", func() bool {
 			status := n.Pod(name).Status
 			return slices.ContainsFunc(slices.Concat(status.InitContainerStatuses, status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
@@ -163,19 +167,20 @@ func TestNoPodIsStrandedByAPowerCut(t *testing.T) {
 			"inited":   {running, []int{2, 2, 1}},
 			"between":  {failed, []int{1, 0, 0}},
 			"escorted": {failed, []int{1, 0}},
+			"alone":    {failed, []int{1, 0, 0}},
 			"half":     {failed, []int{1, 0}},
 			"retry":    {succeeded, []int{2, 1}},
 			"server":   {running, []int{2, 1}},
 		}
 		if !n.Protected {
 			want["created"] = podCourse{corev1.PodPending, []int{0}}
-			for _, name := range []string{"between", "escorted", "half"} {
+			for _, name := range []string{"between", "escorted", "alone", "half"} {
 				want[name] = podCourse{corev1.PodPending, want[name].Runs}
 			}
 			if kubeletPredates137(n) {
 				want["inited"] = podCourse{running, []int{2, 1, 1}}
 			}
-			awaitSyncsWithoutSandbox(n, "created", "between", "escorted", "half")
+			awaitSyncsWithoutSandbox(n, "created", "between", "escorted", "alone", "half")
 			expectCourses(t, n, want)
 			return
 		}
@@ -197,6 +202,7 @@ func TestNoPodIsStrandedByAPowerCutThatWipesTheRuntime(t *testing.T) {
 			"inited":   {running, []int{2, 2, 1}},
 			"between":  {succeeded, []int{2, 1, 1}},
 			"escorted": {succeeded, []int{2, 1}},
+			"alone":    {succeeded, []int{2, 1, 1}},
 			"half":     {succeeded, []int{2, 1}},
 			"retry":    {succeeded, []int{2, 1}},
 			"server":   {running, []int{2, 1}},

@@ -65,6 +65,8 @@ func (p *pod) neverStarted() (waiting []Status) {
 			return nil // that fails the pod
 		} else if len(init) > 0 {
 			names = init[:1]
+		} else { // a sidecar that waits keeps the pod Pending too
+			names = append(unrun(spec.Sidecars), names...)
 		}
 	}
 	for _, name := range names {
