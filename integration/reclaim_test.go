@@ -79,7 +79,7 @@ func TestPodsAreReclaimedWhileTheKubeletIsDown(t *testing.T) {
 		expect(t, "held while it runs", n.HoldingsOf("deleted", uids["deleted"]), heldByDeleted)
 		held, err := n.Try(n.LedgerCommand("wait", "deleted", "--timeout", "0")...)
 		expect(t, "wait fails", err != nil, true)
-		expectIn(t, "the output of wait", held, "a container runs")
+		expectIn(t, "the output of wait", held, "still running: deleted")
 		n.Open("deleted")
 		awaitReclaimed(n, "deleted")
 		expect(t, "held", heldBy(n, "deleted", uids["deleted"]), kindsHeld{})

@@ -59,6 +59,10 @@ func (n *Node) Spawn(cmd *exec.Cmd) error {
 	}
 	var cgroups []string
 	for _, h := range hierarchies {
+		// Under a v1 controller, systemd makes and removes init.scope as units come and go.
+		if h.Controllers != "" && h.Controllers != "name=systemd" {
+			h.Dir = strings.TrimSuffix(h.Dir, "/init.scope")
+		}
 		cgroups = append(cgroups, h.Dir)
 	}
 	cmd.Path, cmd.Err = "/bin/sh", nil

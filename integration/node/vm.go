@@ -98,8 +98,9 @@ func StartVM(t T) VM {
 	for _, share := range []string{"host,readonly=on,multidevs=remap,path=/", "log,path=/var/log", "runs,path=" + runsDir, "manifests,path=" + Manifests} {
 		command = append(command, "-virtfs", "local,security_model=none,mount_tag="+share)
 	}
-	if err := v.passDevice("/dev/kvm"); err != nil {
-		t.Logf("the VM is emulated: %v", err)
+	// Some cloud machines have a /dev/kvm without the processor's help, under which Debian's kernel never boots.
+	if _, err := v.Try("grep", "-qwE", "vmx|svm", "/proc/cpuinfo"); err != nil || v.passDevice("/dev/kvm") != nil {
+		t.Logf("there is no KVM, so the VM is emulated")
 	}
 	v.StartDaemon(qemu, func() bool { _, err := v.TryShell("true"); return err == nil }, command...)
 	t.Cleanup(func() { _, _ = v.TryShell("journalctl --output=short-precise >" + VMLogs + "/journal.log") }) // it may be off
