@@ -93,6 +93,7 @@ func (n *Node) startKubeadmControlPlane(workerIP, kubeletSettings string) string
 
 func (n *Node) awaitJoined() {
 	n.t.Helper()
+	n.Run("kubectl", "wait", "--for", "create", "--timeout", Patience.String(), "node/"+Name)
 	n.Run("kubectl", "wait", "--for", "condition=Ready", "--timeout", Patience.String(), "node/"+Name)
 	n.Await("the default service account", func() bool { return n.Succeeds("kubectl", "get", "serviceaccount", "default") })
 }

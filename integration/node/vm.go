@@ -134,6 +134,7 @@ func (v VM) JoinByKubeadm(settings string) {
 	v.t.Helper()
 	join := v.startKubeadmControlPlane(vmIP, settings)
 	v.Shell("ctr --namespace k8s.io images import " + HostRoot + v.writeImage(Image))
+	v.Shell("install -D -t " + pki + " " + HostRoot + pki + "ca.crt")
 	v.Shell("systemctl enable kubelet; kubeadm join --config " + HostRoot + join + "; sync")
 	v.awaitJoined()
 }
