@@ -100,6 +100,8 @@ func (w *twin) suffer(fault string) {
 		if w.Protected {
 			_, _ = w.Try("systemctl", "reload", "cri-ledger") // it rightly fails while the disk is full or the runtime is down
 		}
+	case noFault:
+		w.mendRuntime()
 	case directPrune:
 		w.mendRuntime()
 		pruneWhatItCan(w.Direct())

@@ -88,7 +88,22 @@ func (r round) has(faults ...string) bool {
 	return slices.ContainsFunc(r.blows, func(b scriptedFault) bool { return slices.Contains(faults, b.fault) })
 }
 
+// keepingRecords returns the round with no fault that removes the runtime's records.
+func (r round) keepingRecords() round {
+	r.blows = slices.Clone(r.blows)
+	for i, b := range r.blows {
+		switch b.fault {
+		case directPrune, proxiedPrune:
+			r.blows[i].fault = noFault
+		case wipe:
+			r.blows[i].fault = powerCut
+		}
+	}
+	return r
+}
+
 const (
+	noFault       = "nothing"
 	runtimeKill   = "kill of the runtime"
 	directPrune   = "prune by the runtime's socket"
 	proxiedPrune  = "prune by the kubelet's socket"

@@ -36,7 +36,7 @@ const (
 	leak        = "leaks"
 )
 
-// An injury is one kind of harm to one pod, or one kind of leak.
+// An injury is one kind of harm to one pod, or the nth leak of its kind.
 type injury struct{ kind, to string }
 
 // injuries has the story of each.
@@ -46,24 +46,30 @@ func (all injuries) count(kind string) int {
 	return len(slices.DeleteFunc(slices.Collect(maps.Keys(all)), func(i injury) bool { return i.kind != kind }))
 }
 
-// replays is how often a round is played again on a stock node, to see harm that comes of a race.
-const replays = 3
+// replays is how often a round may be played again on a stock node, to see harm that comes of a race.
+const replays = 20
 
 func TestTwins(t *testing.T) {
 	script := writeScript(chosenSeed(t), max(*twinFaultCount, (*onlyRound+1)*faultsInRound))
 	if *onlyRound >= 0 {
 		script = script[*onlyRound:][:1]
 	}
-	play := func(name string, config node.Config, script []round) injuries {
+	play := func(name string, config node.Config, script []round, then ...func(*twin, injuries)) injuries {
 		got := injuries{}
-		t.Run(name, func(t *testing.T) { playScript(t, &twin{Node: node.Start(t, config)}, script, got) })
+		t.Run(name, func(t *testing.T) {
+			w := &twin{Node: node.Start(t, config)}
+			playScript(t, w, script, got)
+			for _, step := range then {
+				step(w, got)
+			}
+		})
 		return got
 	}
 	stockNode := node.Config{Systemd: true}
 	var with, without injuries
 	var both sync.WaitGroup
-	both.Go(func() { with = play("protected", withUnits, script) })
-	both.Go(func() { without = play("stock", stockNode, script) })
+	both.Go(func() { with = play("protected", withUnits, script, countLeaks) })
+	both.Go(func() { without = play("stock", stockNode, script, countLeaks) })
 	if both.Wait(); t.Failed() {
 		return
 	}
@@ -74,14 +80,22 @@ func TestTwins(t *testing.T) {
 	}
 
 	maps.DeleteFunc(with, func(i injury, _ string) bool { return without[i] != "" })
-	for range replays {
+	for replay := range replays {
 		doubtful := slices.DeleteFunc(slices.Clone(script), func(r round) bool {
 			return !slices.ContainsFunc(slices.Collect(maps.Keys(with)), func(i injury) bool { return strings.HasPrefix(i.to, fmt.Sprintf("r%d-", r.number)) })
 		})
-		if len(doubtful) > 0 {
-			again := play("stock again", stockNode, doubtful)
-			maps.DeleteFunc(with, func(i injury, _ string) bool { return again[i] != "" })
+		if len(doubtful) == 0 {
+			break
 		}
+		t.Log("so far only on the protected node:", slices.Collect(maps.Keys(with)))
+		// A stock node hides a result that the runtime has lost behind a second run, once the record goes too.
+		if replay%2 == 0 {
+			for i, r := range doubtful {
+				doubtful[i] = r.keepingRecords()
+			}
+		}
+		again := play("stock again", stockNode, doubtful)
+		maps.DeleteFunc(with, func(i injury, _ string) bool { return again[i] != "" })
 	}
 	for i, story := range with {
 		t.Errorf("-seed %d: only the protected node has %s: %s", *seed, i.kind, story)
@@ -98,12 +112,14 @@ func playScript(t *testing.T, w *twin, script []round, got injuries) {
 		p.judge()
 		t.Logf("%s, in %s: %v", r, time.Since(began).Round(time.Second), p.found)
 	}
+}
+
+func countLeaks(w *twin, got injuries) {
 	// The kubelet's collector comes once a minute, and takes a sandbox only after its containers.
 	node.Within(2*node.Patience, func() bool { return len(slices.Concat(slices.Collect(maps.Values(w.leaks()))...)) == 0 })
 	for what, left := range w.leaks() {
-		if len(left) > 0 {
-			got[injury{leak, what}] = fmt.Sprintf("%d %s: %v", len(left), what, left)
-			t.Logf("left: %d %s", len(left), what)
+		for i, name := range left {
+			got[injury{leak, fmt.Sprint(what, i)}] = what + ": " + name
 		}
 	}
 }
