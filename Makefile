@@ -47,8 +47,8 @@ test-vm: ## Test on a whole machine under QEMU: cgroup v2, kubeadm, boots and po
 	$(NODE_TEST) -tags slow -run VM -timeout 0 $(ARGS)
 	$(SUITES) e2e-vm
 
-soak: ## Kill the proxy, kubelet and runtime 200 times under churn (ARGS='-kills N -seed N')
-	$(NODE_TEST) -tags slow -run Soak -timeout 0 $(ARGS)
+soak: ## Play the twins, and then kill each daemon many times under churn (ARGS='-faults N -kills N -seed N')
+	$(NODE_TEST) -tags slow -run 'Twins|Soak' -timeout 0 $(ARGS)
 
 # The linter's cache holds absolute paths, and gives false findings from a checkout that is gone.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache

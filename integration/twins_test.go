@@ -78,6 +78,9 @@ func TestTwins(t *testing.T) {
 	for _, kind := range []string{secondRun, wrongResult, hang, earlyKill, lostFiles, leak} {
 		t.Logf("%-28s stock %3d, protected %3d", kind, without.count(kind), with.count(kind))
 	}
+	if len(without) == 0 && *onlyRound < 0 {
+		t.Error("the script is too mild to harm a stock node")
+	}
 
 	maps.DeleteFunc(with, func(i injury, _ string) bool { return without[i] != "" })
 	for replay := range replays {
