@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
 var powerCuts = flag.Int("cuts", 20, "how many times the VM's power is cut")
@@ -111,7 +112,10 @@ func (b blackout) moments(pods []part) []moment {
 }
 
 func (b blackout) awaitLedger() {
-	b.Await("the proxy to answer", func() bool { _, err := b.TryShell("cri-ledger pods"); return err == nil })
+	b.Await("the proxy to answer", func() bool {
+		_, err := b.Admin().ListPods(b.t.Context(), &adminpb.ListPodsRequest{})
+		return err == nil
+	})
 	status := proxyStatus(b.Node)
 	expect(b.t, "the mode, and the ledger's faults", fmt.Sprint(status.GetMode(), status.GetSetAside(), status.GetLedgerError(), status.GetDegraded()), "enforce[]")
 	expect(b.t, "the ledger has the server", len(b.LedgerPods("server")), 1)

@@ -27,12 +27,14 @@ type csiPlugin struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
 	driver CSIDriver
+	// refused has a value for each registration that failed.
+	refused chan struct{}
 }
 
 // runCSIPlugin serves the driver that its argument names. As with a real
 // driver and its registrar, each of its two sockets has only its own service.
 func runCSIPlugin() error {
-	p := &csiPlugin{driver: CSIDriver(os.Args[1])}
+	p := &csiPlugin{driver: CSIDriver(os.Args[1]), refused: make(chan struct{})}
 	volumes, registrar := grpc.NewServer(), grpc.NewServer()
 	csi.RegisterNodeServer(volumes, p)
 	registration.RegisterRegistrationServer(registrar, p)
@@ -47,10 +49,17 @@ func runCSIPlugin() error {
 		}
 		return err
 	}
-	if err := errors.Join(serve(volumes, p.driver.endpoint()), serve(registrar, p.driver.registrar())); err != nil {
-		return err
+	err := serve(volumes, p.driver.endpoint())
+	// The kubelet tries again only for a new socket, which a real registrar makes by exiting.
+	for err == nil {
+		if err = serve(registrar, p.driver.registrar()); err == nil {
+			select {
+			case err = <-ended:
+			case <-p.refused:
+			}
+		}
 	}
-	return <-ended
+	return err
 }
 
 func (p *csiPlugin) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
@@ -59,8 +68,11 @@ func (p *csiPlugin) GetInfo(context.Context, *registration.InfoRequest) (*regist
 	}, nil
 }
 
-func (*csiPlugin) NotifyRegistrationStatus(_ context.Context, s *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (p *csiPlugin) NotifyRegistrationStatus(_ context.Context, s *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
 	fmt.Println("registered", s.GetPluginRegistered(), s.GetError())
+	if !s.GetPluginRegistered() {
+		p.refused <- struct{}{}
+	}
 	return &registration.RegistrationStatusResponse{}, nil
 }
 

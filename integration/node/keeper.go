@@ -111,9 +111,14 @@ func (k *keeper) boot() error {
 func (k *keeper) halt() (err error) {
 	if k.init != nil {
 		err = k.init.Process.Kill()
-		for _, h := range k.Hierarchies {
-			h.thaw(k.cgroup(h))
-		}
+		// runc may freeze a cgroup in its last moment, so the thaw is repeated until init is a zombie.
+		Within(Patience, func() bool {
+			for _, h := range k.Hierarchies {
+				h.thaw(k.cgroup(h))
+			}
+			var ended unix.Siginfo
+			return unix.Waitid(unix.P_PID, k.init.Process.Pid, &ended, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil || ended.Signo != 0
+		})
 		_ = k.init.Wait() // reports the kill
 		k.init = nil
 	}

@@ -33,6 +33,8 @@ const (
 	VMLogs = "/var/log/outside"
 	// outsideIP is the Node's loopback address, as the VM reaches it.
 	outsideIP = "10.0.2.2"
+	// shared is the type and first option of a mount of the Node's files, which fails if it overtakes its driver.
+	shared = " 9p x-systemd.after=systemd-modules-load.service"
 )
 
 var vmFiles = map[string]string{
@@ -40,10 +42,11 @@ var vmFiles = map[string]string{
 	"/etc/hosts":       "127.0.0.1 localhost\n" + vmIP + " " + Name + "\n",
 	"/etc/resolv.conf": "",
 	"/etc/fstab": "/dev/vda / ext4 defaults 0 0\n" +
-		"host " + HostRoot + " 9p ro,cache=loose,msize=512000 0 0\n" +
-		"log " + VMLogs + " 9p defaults 0 0\n" +
-		"runs " + runsDir + " 9p defaults 0 0\n" +
-		"manifests " + Manifests + " 9p defaults 0 0\n",
+		"host " + HostRoot + shared + ",ro,cache=loose,msize=512000\n" +
+		"log " + VMLogs + shared + "\n" +
+		"runs " + runsDir + shared + "\n" +
+		"manifests " + Manifests + shared + "\n",
+	"/etc/modules-load.d/9p.conf":     "9pnet_virtio\n",
 	"/etc/systemd/network/vm.network": "[Match]\nName=en*\n[Network]\nAddress=" + vmIP + "/24\nGateway=" + outsideIP + "\n",
 	"/etc/cni/net.d/10-test.conflist": fmt.Sprintf(cniConfig, "10.88.0.0/16"),
 	"/etc/containerd/config.toml": `version = 2
@@ -89,7 +92,7 @@ func StartVM(t T) VM {
 	}
 	v.makeDisk(debian)
 	command := []string{
-		"qemu-system-x86_64", "-accel", "kvm", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G",
+		"qemu-system-x86_64", "-accel", "kvm", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-device", "virtio-rng-pci",
 		"-kernel", vmRoot + "/vmlinuz", "-initrd", vmRoot + "/initrd.img", "-append", "root=/dev/vda console=ttyS0 quiet mitigations=off",
 		"-drive", "if=virtio,format=raw,file=" + vmDisk,
