@@ -163,7 +163,8 @@ func TestNoPodIsStrandedByAPowerCut(t *testing.T) {
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		cutPowerHalfway(n, n.Reboot)
 		want := map[string]podCourse{
-			"created":  {succeeded, []int{1}},
+			// A power cut can make containerd forget a start that it has made, so this one may have run.
+			"created":  {failed, []int{0}},
 			"inited":   {running, []int{2, 2, 1}},
 			"between":  {failed, []int{1, 0, 0}},
 			"escorted": {failed, []int{1, 0}},
@@ -221,22 +222,63 @@ func TestNoPodIsStrandedByAPowerCutThatWipesTheRuntime(t *testing.T) {
 	})
 }
 
+// editStatus changes what a stopped containerd has on its disk about a container.
+func editStatus(n *node.Node, id string, edit func(map[string]json.RawMessage)) {
+	file := containerdStatuses + "/" + id + "/status"
+	var status map[string]json.RawMessage
+	n.Must(json.Unmarshal([]byte(n.ReadFile(file)), &status))
+	edit(status)
+	text, err := json.Marshal(status)
+	n.Must(err)
+	n.WriteFile(file, string(text))
+}
+
+const containerdStatuses = "/var/lib/containerd/io.containerd.grpc.v1.cri/containers"
+
+// The test node's reboot loses no write, so the test takes back containerd's last ones.
+func TestResultsOutliveWritesThatTheRuntimeLost(t *testing.T) {
+	t.Parallel()
+	needContainerd(t)
+	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
+		unwritten := map[string][]string{"exit": {"FinishedAt", "Reason"}, "start": {"FinishedAt", "Reason", "StartedAt"}}
+		ids := map[string]string{}
+		n.Up()
+		for name := range unwritten {
+			n.AddStatic(node.NewPod(name, never, "true"))
+			n.AwaitPhase(succeeded, name)
+			ids[name] = n.Direct().Containers(name)[0].GetId()
+		}
+		n.Reboot()
+		for name, keys := range unwritten {
+			editStatus(n, ids[name], func(status map[string]json.RawMessage) {
+				maps.DeleteFunc(status, func(key string, _ json.RawMessage) bool { return slices.Contains(keys, key) })
+			})
+		}
+		n.Up()
+		if !n.Protected {
+			expectCourses(t, n, map[string]podCourse{"exit": {failed, []int{1}}, "start": {corev1.PodPending, []int{1}}})
+			return
+		}
+		expectCourses(t, n, map[string]podCourse{"exit": {succeeded, []int{1}}, "start": {succeeded, []int{1}}})
+		n.Await("the old records to go", func() bool { return len(n.Direct().Containers("exit", "start")) == 0 })
+		for name := range unwritten {
+			expect(t, "the exit code that clients see for "+name, exitCode(n.CRI(n.Socket()), ids[name]), 0)
+		}
+	})
+}
+
 // postdateRecords makes a stopped containerd's sandboxes and containers look as if
 // its clock had been an hour ahead. The node shares the host's clock, which must not be set.
 func postdateRecords(n *node.Node) {
 	const root = "/var/lib/containerd"
-	for id := range strings.FieldsSeq(n.Run("ls", root+"/io.containerd.grpc.v1.cri/containers")) {
-		file := root + "/io.containerd.grpc.v1.cri/containers/" + id + "/status"
-		var status map[string]json.RawMessage
-		n.Must(json.Unmarshal([]byte(n.ReadFile(file)), &status))
-		for _, key := range []string{"CreatedAt", "StartedAt"} {
-			at, err := strconv.ParseInt(string(status[key]), 10, 64)
-			n.Must(err)
-			status[key] = strconv.AppendInt(nil, at+time.Hour.Nanoseconds(), 10)
-		}
-		text, err := json.Marshal(status)
-		n.Must(err)
-		n.WriteFile(file, string(text))
+	for id := range strings.FieldsSeq(n.Run("ls", containerdStatuses)) {
+		editStatus(n, id, func(status map[string]json.RawMessage) {
+			for _, key := range []string{"CreatedAt", "StartedAt"} {
+				at, err := strconv.ParseInt(string(status[key]), 10, 64)
+				n.Must(err)
+				status[key] = strconv.AppendInt(nil, at+time.Hour.Nanoseconds(), 10)
+			}
+		})
 	}
 
 	db, err := bbolt.Open(n.Path(root, "io.containerd.metadata.v1.bolt/meta.db"), 0o600, &bbolt.Options{Timeout: node.Patience})

@@ -11,7 +11,7 @@ import (
 const infoKey = "criLedger"
 
 // status serves PodSandboxStatus and ContainerStatus. The runtime is asked
-// even for a tombstone, since its word wins.
+// even for a tombstone, since its word wins unless a power cut has rolled that back.
 func (s *Server) status(c *call) (cri.Raw, error) {
 	id := cri.ScanID(c.req)
 	before, r := s.ledger.Resolve(c.kind, id)
@@ -44,6 +44,14 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		return nil, err
 	}
 	s.overhear(c.uid, r, heard)
+	if _, now := s.ledger.Record(c.kind, r.ID); now.RolledBack() && !lost {
+		if t, shown := s.tombstone(c, r.ID); shown {
+			if reply, err = cri.StatusReply(t); err != nil {
+				return nil, err
+			}
+			lost = true
+		}
+	}
 	served(r.ID, heard.State, lost)
 
 	if lists { // the containers in a sandbox's status are a list like any other
@@ -77,14 +85,22 @@ func (s *Server) tombstoneStatus(c *call, r state.Record, id string, notFound er
 	} else { // some runtimes say NotFound to a prefix that fits several
 		_ = s.reread(c.context(), briefly, c.uid, r)
 	}
+	if t, shown := s.tombstone(c, r.ID); shown {
+		return cri.StatusReply(t)
+	}
+	return nil, notFound
+}
+
+// tombstone returns the one that the caller sees for a record.
+func (s *Server) tombstone(c *call, id string) (state.Tombstone, bool) {
 	if p := s.ledger.Pod(c.uid); p != nil && !s.cfg.Observe {
 		for t := range p.View(c.caller, nil) {
-			if t.ID == r.ID {
-				return cri.StatusReply(t)
+			if t.ID == id {
+				return t, true
 			}
 		}
 	}
-	return nil, notFound
+	return state.Tombstone{}, false
 }
 
 // runtimeStatus serves Status.

@@ -150,7 +150,7 @@ func (s *step) tearDown(c Call) {
 		if r.isReady() && c.Caller != Other && r.cause == ownExit {
 			r.cause = stopAsked
 		}
-		if c.Verb == Remove {
+		if c.Verb == Remove && (!c.Discard || !r.rolledBack) {
 			s.hide(r, c.Caller)
 		}
 		// Removing a container kills it, which must not cut short a runtime's own graceful stop.
@@ -253,8 +253,9 @@ func (s *step) removed(c call) {
 		if c.covers(r) && !r.Lost() {
 			s.lose(r, c.Answered)
 		}
+		r.rolledBack = r.rolledBack && !c.covers(r)
 	}
-	if r := s.record(c.Target); r != nil && c.Discard {
+	if r := s.record(c.Target); r != nil && c.Discard && !r.started() {
 		s.note(EventStranded, "removed "+r.String()+", which was never started and whose sandbox has ended")
 	} else if r != nil && r.evidence {
 		s.note("removed", r.String())

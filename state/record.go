@@ -70,6 +70,7 @@ type Record struct {
 	hidden   hidden
 	// past marks a record that is no evidence, as it is of an earlier life or was cleared.
 	past, earlierLife bool
+	rolledBack        bool
 	// arriving marks a container that the kubelet has removed and still sees, until arrivesBy if that is set.
 	arriving  bool
 	arrivesBy time.Time

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -84,6 +85,10 @@ func (in StatusRead) apply(s *step) {
 	if !current && (r.State == Exited || status.State == Created) {
 		return
 	}
+	if s.predates(status, r) {
+		s.rollBack(r)
+		return
+	}
 	was := r.Status
 	status.SandboxID, status.ImageID = r.SandboxID, r.ImageID // no status has them
 	if !current && r.Wire == nil {                            // its tombstone was evicted meanwhile
@@ -122,7 +127,7 @@ func (s *step) confirm(r *Record) {
 	if r.Lost() && r.Kind == Sandbox && !s.owned() {
 		s.comeBack("the runtime has its sandbox again")
 	}
-	r.presence, r.lostAt, r.hidden = present, 0, fromNobody
+	r.presence, r.lostAt, r.hidden, r.rolledBack = present, 0, fromNobody, false
 	r.start = when(r.start != noStartCall, startKnown)
 	if r.cause == stopAsked { // every stop was rejected
 		r.cause, r.stoppedBy = when(r.State != Running, stopped), when(r.State != Running, r.stoppedBy)
@@ -242,7 +247,7 @@ func (s *step) lose(r *Record, proven bool) {
 			detail += fmt.Sprintf(" with exit code %d", code)
 		}
 		s.Pruned = s.Pruned || r.Kind == Container
-		s.note(EventLost, detail+" is no longer in the runtime")
+		s.note(EventLost, detail+cmp.Or(when(r.rolledBack, " went back to an older state in the runtime"), " is no longer in the runtime"))
 	}
 }
 

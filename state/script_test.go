@@ -92,6 +92,8 @@ func (p *player) do(verb string, args []string) string {
 		p.identity.ConfigSeen = args[0]
 	case "relist":
 		p.relist()
+	case "status": // ID
+		p.reread(*p.pod.pod.record(args[0]))
 	case "adopt": // ID [started] [stopped]
 		p.step(Adopted{Status: *p.has(args[0]), Started: slices.Contains(args, "started"), Stopped: slices.Contains(args, "stopped")})
 	case "repair":
@@ -242,6 +244,11 @@ func (p *player) behindTheProxy(verb string, args []string) {
 			p.forgotten[s.ID] = s
 			return len(args) == 0 || slices.Contains(args, s.ID)
 		})
+	case "forgets": // exit|start ID
+		status := p.has(args[1])
+		if status.ExitCode, status.Reason = lostExitCode, lostReason; args[0] == "start" {
+			status.State, status.ExitCode, status.Reason = Created, 0, ""
+		}
 	case "find": // ID
 		p.runtime = append(p.runtime, p.forgotten[args[0]])
 	case "run": // ATTEMPT

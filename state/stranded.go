@@ -20,6 +20,7 @@ const (
 type Repairs struct {
 	// Discard has the containers that were only created, in a sandbox that is now dead.
 	// Besides the hang, a kubelet before 1.35 takes one for proof that all init containers have run.
+	// It also has those that a power cut has rolled back, for their tombstones to stand.
 	Discard []Record
 	// NeverStarted has the containers that a Never pod still waits for, for an input of that name.
 	NeverStarted []Status
@@ -35,6 +36,9 @@ func (p *pod) repairable() bool {
 }
 
 func (p *pod) discardable(r *Record) bool {
+	if r.rolledBack {
+		return !p.inCall(r) && p.repairable()
+	}
 	if r.Kind != Container || r.started() || r.Lost() || r.stale || p.inCall(r) || !p.repairable() {
 		return false
 	}

@@ -15,6 +15,8 @@ var mutants = []mutant{
 		" || r.start == startUnknown)", ")", scripts},
 	{"ran: the runtime's word is not enough", "state/record.go",
 		"(r.State != Created ||", "(r.State != Created && r.boot != \"\" ||", scripts},
+	{"ran: a record that a power cut left as created never ran", "state/rollback.go",
+		" || p.rebootedSince(r)", "", scripts},
 	{"ran: a rejected start is a run", "state/call.go",
 		"r.start = startFailed", "r.start = startUnknown", scripts},
 	{"ran: a broken connection is a rejection", "cri/relay.go",
