@@ -2,6 +2,7 @@ package main
 
 import (
 	_ "embed"
+	"os"
 	"runtime"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
@@ -36,9 +37,10 @@ var conformance = suite{
 		{names: "test-image-user-username-group:latest", user: "www-data:www-data"},
 		{names: "test-image-predefined-group:latest", user: "1000", files: accounts("default-user")},
 	},
-	phases:  []phase{{name: "all"}},
-	skips:   patterns(conformanceSkips),
-	minimum: 120,
+	phases: []phase{{name: "all"}},
+	skips:  patterns(conformanceSkips),
+	// On the test node CRI-O cannot start privileged pods, or set limits and sysctls.
+	minimum: map[bool]int{false: 120, true: 105}[os.Getenv("RUNTIME") == "crio"],
 	prepare: func(n *node.Node, _ phase, ginkgo []string) []string {
 		n.StartDaemon(node.Runtime, runtimeAnswers(n), n.RuntimeCommand()...)
 		n.StartProxy("--kubelet-root", node.KubeletRoot)
