@@ -67,10 +67,10 @@ func (p *pod) neverStarted() (waiting []Status) {
 			return r.isRun() && slices.Contains(spec.Init, r.Name) && (r.ExitCode != 0 || r.lostWhileRunning())
 		}) {
 			return nil // that fails the pod
-		} else if len(init) > 0 {
+		}
+		names = append(unrun(spec.Sidecars), names...) // a sidecar that waits keeps the pod Pending too
+		if len(init) > 0 {
 			names = init[:1]
-		} else { // a sidecar that waits keeps the pod Pending too
-			names = append(unrun(spec.Sidecars), names...)
 		}
 	}
 	for _, name := range names {
