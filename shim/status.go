@@ -44,7 +44,7 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		return nil, err
 	}
 	s.overhear(c.uid, r, heard)
-	if _, now := s.ledger.Record(c.kind, r.ID); now.RolledBack() && !lost {
+	if !lost && s.rolledBack(c.kind, heard) {
 		if t, shown := s.tombstone(c, r.ID); shown {
 			if reply, err = cri.StatusReply(t); err != nil {
 				return nil, err
@@ -75,6 +75,15 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		reply = withInfo(reply, map[string]string{"phase": string(v.Phase), "reason": v.Reason, "source": v.Source})
 	}
 	return cri.RedateStatus(reply, s.misdated()), nil
+}
+
+// rolledBack spares a sandbox and a running container the look at the ledger.
+func (s *Server) rolledBack(kind state.Kind, heard cri.PartialStatus) bool {
+	if kind == state.Sandbox || heard.State == state.Running {
+		return false
+	}
+	_, r := s.ledger.Record(kind, heard.ID)
+	return r.RolledBack()
 }
 
 // tombstoneStatus answers for a record that the runtime did not find by id,
