@@ -3,7 +3,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 ARGS ?=
 # Tests on a node mostly wait, so several play at once, each on a node of its own.
 NODES ?= 3
-NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 -v -timeout 50m -parallel $(NODES)
+# Without -v a failure's lines stand together, which suits CI's log.
+NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 $(if $(CI),,-v) -timeout 50m -parallel $(NODES)
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:

@@ -77,16 +77,14 @@ func (n *Node) Get(url string) ([]byte, error) {
 // Metric returns one series, named with its labels, from a daemon's /metrics.
 func (n *Node) Metric(address, series string) float64 {
 	n.t.Helper()
-	var text []byte
-	n.Await("the metrics at "+address, func() bool {
-		text, _ = n.Get("http://" + address + "/metrics")
-		return text != nil
-	})
-	_, rest, _ := strings.Cut(string(text), "\n"+series+" ")
 	var value float64
-	if _, err := fmt.Sscan(rest, &value); err != nil {
-		n.t.Fatalf("no metric %s at %s", series, address)
-	}
+	// A kubelet serves before it has registered its metrics.
+	n.Await("the metric "+series+" at "+address, func() bool {
+		text, _ := n.Get("http://" + address + "/metrics")
+		_, rest, _ := strings.Cut(string(text), "\n"+series+" ")
+		_, err := fmt.Sscan(rest, &value)
+		return err == nil
+	})
 	return value
 }
 
