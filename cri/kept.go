@@ -29,7 +29,7 @@ func Connect(path string, keep func(syscall.Conn)) (*Connection, error) {
 	kept, err := dial(path, func(conn *net.UnixConn) (net.Conn, error) {
 		keep(conn)
 		lean, err := Lean(conn)
-		return keptConn{lean, conn}, err
+		return Kept(lean, conn), err
 	})
 	return &Connection{kept, unkept}, err
 }
@@ -54,6 +54,9 @@ func (r Runtime) Unkept() Runtime {
 	}
 	return r
 }
+
+// Kept returns conn with a Close that ends every copy of its socket.
+func Kept(conn net.Conn, socket *net.UnixConn) net.Conn { return keptConn{conn, socket} }
 
 type keptConn struct {
 	net.Conn

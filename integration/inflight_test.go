@@ -15,9 +15,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/node"
 )
 
-// When the stop of a container fails, the kubelet leaves the pod's sidecars until
-// its grace period is over. So this one must end within a test's patience.
-const sidecarGrace = 80
+const noteSidecar = "sidecar-signalled"
 
 // inFlight is a set of pods, each in the middle of another long call of the kubelet's.
 type inFlight struct {
@@ -55,14 +53,17 @@ func putInFlight(t *testing.T, n *node.Node, registry *node.SlowRegistry, gate s
 	pair := databasePod(f.pair, gate)
 	pair.Spec.Containers = append(pair.Spec.Containers, node.NewContainer(f.second, databaseScript(f.second, gate)))
 	// The sidecar writes in its pod's notes, which then show the order of the two.
-	withSidecar := databasePod(f.withSidecar, gate)
-	sidecar := node.NewContainer(f.sidecar, fmt.Sprintf("trap '%s; exit 0' TERM; sleep 2147483647 & wait", node.Note(f.withSidecar, "sidecar-signalled")))
-	sidecar.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
-	withSidecar.Spec.InitContainers, withSidecar.Spec.TerminationGracePeriodSeconds = []corev1.Container{sidecar}, new(int64(sidecarGrace))
+	// When a stop fails, the kubelet leaves the sidecars until the grace period is over, which is past a test's patience.
+	withSidecar, hooked := databasePod(f.withSidecar, gate), preStopPod(f.hooked, gate)
+	for name, pod := range map[string]*corev1.Pod{f.sidecar: withSidecar, f.hooked + "-sidecar": hooked} {
+		sidecar := node.NewContainer(name, fmt.Sprintf("trap '%s; exit 0' TERM; sleep 2147483647 & wait", node.Note(pod.Name, noteSidecar)))
+		sidecar.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+		pod.Spec.InitContainers, pod.Spec.TerminationGracePeriodSeconds = []corev1.Container{sidecar}, new(int64(600))
+	}
 	postStart := node.NewPod(f.postStart, never, fmt.Sprintf("trap '%s' TERM; %s; %s",
 		node.Note(f.postStart, noteSignalled), node.Gate(f.postStart), node.Note(f.postStart, noteClean)))
 	postStart.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: slowHook(f.postStart, gate)}
-	n.Create(databasePod(f.database, gate), pair, withSidecar, preStopPod(f.hooked, gate), postStart,
+	n.Create(databasePod(f.database, gate), pair, withSidecar, hooked, postStart,
 		node.NewPod(f.network, never, "true"), node.NewPod(f.create, never, "true"), node.NewPod(f.start, never, "true"))
 	n.AwaitPhase(running, f.stopping()...)
 	n.AwaitNote(noteUp, f.database, f.pair, f.second, f.withSidecar, f.hooked)
@@ -137,29 +138,22 @@ func (f *inFlight) expectUnharmed() {
 		awaitEnd(f.Node, pod)
 		want[pod] = fate{succeeded, 0, 1}
 	}
-	awaitDeleted(f.Node, f.database, f.pair, f.hooked)
-	f.AwaitNote(noteClean, f.withSidecar)
+	awaitDeleted(f.Node, f.stopping()...)
 	kubeletCanary(f.Node)
 	expect(t, "fates", fatesOf(f.Node, f.starting()...), want)
 	for name, notes := range map[string][]string{
-		f.database:  {noteUp, noteSignalled, noteClean},
-		f.pair:      {noteUp, noteSignalled, noteClean},
-		f.second:    {noteUp, noteSignalled, noteClean},
-		f.hooked:    {noteUp, noteHookEnded, noteSignalled, noteClean},
-		f.postStart: {noteHookEnded, noteClean},
+		f.database:    {noteUp, noteSignalled, noteClean},
+		f.pair:        {noteUp, noteSignalled, noteClean},
+		f.second:      {noteUp, noteSignalled, noteClean},
+		f.hooked:      {noteUp, noteHookEnded, noteSignalled, noteClean, noteSidecar},
+		f.withSidecar: {noteUp, noteSignalled, noteClean, noteSidecar},
+		f.postStart:   {noteHookEnded, noteClean},
 	} {
 		expect(t, "the notes of "+name, firstNotes(f.Node, name), notes)
 		expect(t, "the runs of "+name, f.Runs(name), 1)
 	}
 	expect(t, "the runs of the postStart hook", f.Runs(hookOf(f.postStart)), 1)
 	f.Delete(f.starting()...)
-}
-
-// expectSidecarLast is apart from expectUnharmed, as it may have to wait for sidecarGrace.
-func expectSidecarLast(t *testing.T, n *node.Node, pod string) {
-	t.Helper()
-	awaitDeleted(n, pod)
-	expect(t, "the notes of "+pod, n.Notes(pod), []string{noteUp, noteSignalled, noteClean, "sidecar-signalled"})
 }
 
 // runningContainer returns the id of the one that the runtime runs under a name, or nothing.

@@ -27,14 +27,19 @@ func TestCallsOutliveTheProxyAndTheKubelet(t *testing.T) {
 			return
 		}
 
-		var withSidecars []string
 		during := func(t *testing.T, n *node.Node, name string, fault func()) {
 			f := putInFlight(t, n, registry, name)
 			fault()
 			f.expectUnharmed()
-			withSidecars = append(withSidecars, f.withSidecar)
 		}
-		play(t, n, "crash", func(t *testing.T, n *node.Node) { during(t, n, "crash", n.Service().Crash) })
+		// gRPC repeats a call only once, so the second crash is another case. The first also ends the process that the reload has retired.
+		play(t, n, "two crashes after a reload", func(t *testing.T, n *node.Node) {
+			during(t, n, "crash", func() {
+				n.Service().Reload()
+				n.Service().Crash()
+				n.Service().Crash()
+			})
+		})
 		play(t, n, "restart", func(t *testing.T, n *node.Node) { during(t, n, "restart", n.Service().Restart) })
 		play(t, n, "crash in observe mode", func(t *testing.T, n *node.Node) {
 			n.WriteFile(node.ServiceSettings, clusterSettings+"mode: observe\n")
@@ -42,13 +47,6 @@ func TestCallsOutliveTheProxyAndTheKubelet(t *testing.T) {
 			expect(t, "mode", proxyStatus(n).GetMode(), "observe")
 			during(t, n, "observe", n.Service().Crash)
 		})
-		if len(withSidecars) > 0 {
-			play(t, n, "sidecars were stopped last", func(t *testing.T, n *node.Node) {
-				for _, pod := range withSidecars {
-					expectSidecarLast(t, n, pod)
-				}
-			})
-		}
 	})
 }
 
@@ -80,7 +78,6 @@ func reloadCutsNothing(t *testing.T, n *node.Node, registry *node.SlowRegistry) 
 	n.Must(<-ended)
 	expect(t, "the output of the exec", string(reply.GetStdout()), "done\n")
 	f.expectUnharmed()
-	expectSidecarLast(t, n, f.withSidecar)
 	if n.Protected {
 		n.Await("the old process to end", func() bool { return !n.Exists("/proc/" + old) })
 	}

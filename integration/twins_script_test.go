@@ -21,6 +21,8 @@ type round struct {
 	blows  []scriptedFault
 	// endsAt is the fault after which the pods of the stage ending exit.
 	endsAt int
+	// slowStart is for how many faults the runtime is held in the start of the pod of the stage starting.
+	slowStart int
 }
 
 type scriptedFault struct {

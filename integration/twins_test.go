@@ -97,6 +97,10 @@ func TestTwins(t *testing.T) {
 				doubtful[i] = r.keepingRecords()
 			}
 		}
+		// Which fault meets a start is a matter of milliseconds, so each gets its turn.
+		for i := range doubtful {
+			doubtful[i].slowStart = max(0, replay/2-1)
+		}
 		again := play("stock again", stockNode, doubtful)
 		maps.DeleteFunc(with, func(i injury, _ string) bool { return again[i] != "" })
 	}
@@ -136,6 +140,7 @@ type playing struct {
 	// names has the pod's name of each part. cut marks those whose work a power cut has interrupted.
 	names map[string]string
 	cut   map[string]bool
+	holds []node.Hold
 }
 
 func (p *playing) at(stages ...stage) []part {
@@ -183,8 +188,15 @@ func (p *playing) setUp() {
 		awaitSandboxesStopped(p.Node, p.names[one.name])
 	}
 	for _, one := range p.at(stageStarting) {
+		if p.slowStart > 0 {
+			p.EnableHolds()
+			p.holds = append(p.holds, p.Hold(node.RuncCreate, one.name))
+		}
 		p.create(one)
 		p.Await("the sandbox of "+one.name, func() bool { return len(p.Direct().Sandboxes(p.names[one.name])) > 0 })
+	}
+	for _, hold := range p.holds {
+		hold.Await()
 	}
 	if p.has(apiRestore) {
 		p.backUpEtcd()
@@ -197,6 +209,11 @@ func (p *playing) strike() {
 		if strings.HasPrefix(b.fault, powerCut) {
 			for _, one := range p.pods {
 				p.cut[one.name] = p.cut[one.name] || p.noted(one, noteDone) == 0
+			}
+		}
+		for _, hold := range p.holds {
+			if i+1 == p.slowStart {
+				hold.Release()
 			}
 		}
 		if i == p.endsAt {

@@ -35,7 +35,11 @@ func (s *Server) admit(c *call) (end func(), err error) {
 		c.start, err = &t, s.refuseAfterCut(c.context(), t)
 	case c.caller != state.Other || s.unrecognised.Load(): // only a kubelet answers a failed stop with a kill
 		if err = s.refuseAfterCut(c.context(), t); err == nil && t.Verb != state.StopSandbox {
-			entry, _ := s.trace(t)
+			from := c.origin()
+			if p, _ := s.ledger.Record(state.Container, t.Target); t.Verb == state.StopContainer || p != nil && p.HooksArePreStop(t.Target) {
+				from.Request = c.req
+			}
+			entry, _ := s.trace(from, t)
 			return entry.End, nil
 		}
 	}
@@ -57,7 +61,7 @@ func (s *Server) refuseAfterCut(ctx context.Context, c state.Trace) error {
 	}
 	if once {
 		c.Refused, c.Cut = true, inflight.Now()
-		entry, traced := s.trace(c)
+		entry, traced := s.trace(inflight.Origin{}, c)
 		if entry.Leave(); !traced {
 			return nil // nothing would end the refusals
 		}
@@ -66,8 +70,15 @@ func (s *Server) refuseAfterCut(ctx context.Context, c state.Trace) error {
 	return status.Error(codes.Unavailable, "cri-ledger: try again, as "+why)
 }
 
-func (s *Server) trace(t state.Trace) (_ inflight.Entry, traced bool) {
-	entry, err := s.journal.Begin(t)
+func (c *call) origin() inflight.Origin {
+	if socket := peerOf(c.context()).kept; socket != 0 {
+		return inflight.Origin{Socket: socket, Stream: inflight.StreamOf(c.context())}
+	}
+	return inflight.Origin{}
+}
+
+func (s *Server) trace(from inflight.Origin, t state.Trace) (_ inflight.Entry, traced bool) {
+	entry, err := s.journal.BeginFrom(from, t)
 	if err != nil {
 		s.logUntraced.Do(func() { s.log.Error("calls leave no trace, so a crash could cut a grace period short", zap.Error(err)) })
 	}
@@ -104,7 +115,7 @@ func (s *Server) forward(c *call) (cri.Raw, state.Outcome, error) {
 	if t.Verb != state.RunSandbox && (c.postStart || s.cfg.Keep == nil) {
 		t.Timeout = undoWait
 	}
-	entry, _ := s.trace(t)
+	entry, _ := s.trace(c.origin(), t)
 	reply, outcome, err := c.Forward(ctx, c.req)
 	if outcome == state.Done && c.context().Err() != nil {
 		entry.Leave()

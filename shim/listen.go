@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -81,11 +82,14 @@ type peerCredentials struct {
 	credentials.TransportCredentials
 
 	identify func(*net.UnixConn) state.Caller
+	keep     func(syscall.Conn)
 }
 
 type peerInfo struct {
 	caller state.Caller
 	name   string
+	// kept is the socket's inode, if it outlives the process.
+	kept uint64
 }
 
 func (peerInfo) AuthType() string { return "peer" }
@@ -96,9 +100,13 @@ func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.A
 		return nil, nil, errors.New("not a unix socket")
 	}
 	lean, err := cri.Lean(unixConn)
-	info := peerInfo{c.identify(unixConn), "kubelet"}
+	info := peerInfo{caller: c.identify(unixConn), name: "kubelet"}
 	if info.caller == state.Other {
 		info.name = kubelet.PeerName(unixConn)
+	} else if c.keep != nil {
+		c.keep(unixConn)
+		info.kept = inflight.SocketOf(unixConn)
+		lean = cri.Kept(lean, unixConn)
 	}
 	return lean, info, err
 }

@@ -57,7 +57,7 @@ type Config struct {
 
 	// ForwardOnly does without the ledger, and so without all protection.
 	ForwardOnly bool
-	// Keep, if set, is handed each socket to the runtime, to keep a copy of outside the process.
+	// Keep, if set, is handed each socket to the runtime or from the kubelet, to keep a copy of outside the process.
 	Keep func(syscall.Conn)
 	// Service, if set, is what runs the proxy.
 	Service Service
@@ -128,7 +128,7 @@ func New(cfg Config) (_ *Server, err error) {
 		}
 	}
 	journal := inflight.Beside(listenPath)
-	life, _ := journal.Begin(state.Trace{Verb: state.Serve, Began: inflight.Now()}) // the first call reports a failure
+	life, _ := journal.Begin(state.Trace{Verb: state.Serve, Began: inflight.Now(), Kept: cfg.Keep != nil}) // the first call reports a failure
 	defer func() {
 		if err != nil {
 			life.End()
@@ -164,7 +164,7 @@ func openLedger(cfg Config) (*store.Ledger, error) {
 func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface) *Server {
 	s := &Server{
 		cfg: cfg, log: cfg.Log, ledger: ledger, runtime: cri.Runtime{Conn: runtime},
-		peers:   peerCredentials{insecure.NewCredentials(), kubelet.Identify},
+		peers:   peerCredentials{insecure.NewCredentials(), kubelet.Identify, cfg.Keep},
 		kubelet: &kubelet.Finder{Root: cfg.KubeletRoot},
 		cgroups: sync.OnceValues(func() (*cgroups.Tree, error) {
 			return cgroups.Open(cmp.Or(cfg.CgroupRoot, "/sys/fs/cgroup"))

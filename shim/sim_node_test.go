@@ -476,7 +476,7 @@ func (c simClient) Invoke(ctx context.Context, method string, req, reply any, _ 
 		return errBroken
 	}
 	p.callers[c.caller] = true
-	ctx = peer.NewContext(context.WithValue(ctx, clientKey{}, true), &peer.Peer{AuthInfo: peerInfo{c.caller, string(c.caller)}})
+	ctx = peer.NewContext(context.WithValue(ctx, clientKey{}, true), &peer.Peer{AuthInfo: peerInfo{caller: c.caller, name: string(c.caller)}})
 	stream := &simStream{w: w, req: wireOf(req)}
 	stream.ctx = grpc.NewContextWithServerTransportStream(ctx, simTransport{method: method})
 	w.unlocked(func() { err = p.handle(stream) })

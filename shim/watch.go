@@ -119,6 +119,10 @@ func (s *Server) events(c *call) error {
 	ctx, cancel := context.WithCancel(c.context())
 	defer cancel()
 	defer context.AfterFunc(s.serving, cancel)()
+	if from := c.origin(); from.Socket != 0 { // or after a crash it could stay open, and silent
+		entry, _ := s.trace(from, state.Trace{Verb: c.verb})
+		defer entry.End()
+	}
 	err := c.Stream(ctx, c.req, func(event cri.Raw) error {
 		s.takeEvent(event)
 		s.flushOwed(c)

@@ -47,6 +47,13 @@ type Trace struct {
 	Cut time.Time `json:"cut,omitzero"`
 	// Refused marks a call that these rules failed, at the time in Cut.
 	Refused bool `json:"refused,omitempty"`
+	// Kept marks the life of a proxy whose kubelet's connections outlive it. The calls that it had not read do not fail.
+	Kept bool `json:"kept,omitempty"`
+}
+
+// GraceLeft returns what to give a stop that is made again, in whole seconds.
+func (t Trace) GraceLeft(now time.Time) time.Duration {
+	return max(t.Timeout-now.Sub(t.Began).Truncate(time.Second), min(t.Timeout, leastGrace))
 }
 
 // Expired reports whether the trace has no bearing any more.
@@ -115,7 +122,7 @@ func AfterCut(c Trace, traces []Trace, containers map[string]Status) (why string
 		case !news:
 
 		case c.Verb == StopContainer && own.State == Running:
-			if t.Verb == Hook && t.Target == c.Target || t.Verb == Serve && c.Began.Sub(t.Cut) < crashWake {
+			if t.Verb == Hook && t.Target == c.Target || t.Verb == Serve && c.Began.Sub(t.Cut) < crashWake && (!t.Kept || c.Caller == Other) {
 				return "a hook of this container may have been cut, and still run", true
 			}
 			// A sidecar waits for the main container's stop to succeed, until its own grace is used up.
@@ -155,6 +162,12 @@ func CrashLoop(crashed []Trace, now time.Time) bool {
 func (p *Pod) HasPostStart(id string) bool {
 	r := p.pod.record(id)
 	return r != nil && p.pod.Spec != nil && slices.Contains(p.pod.Spec.PostStart, r.Name)
+}
+
+// HooksArePreStop reports whether the spec shows that the container with this id can have no
+// other hook. Only that kind may be run again, as the kubelet itself does after a failed stop.
+func (p *Pod) HooksArePreStop(id string) bool {
+	return p.pod.Spec != nil && p.pod.record(id) != nil && !p.HasPostStart(id)
 }
 
 // Unwatched means that calls have been forwarded with no step, so any container may have been stopped.

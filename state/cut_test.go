@@ -61,6 +61,9 @@ func TestAfterCut(t *testing.T) {
 		"two refusals do not feed each other": {
 			{0, "cut", hook}, {0, "fails", stop("main", s)}, {0, "fails", stop("sidecar", s)}, {10 * s, "passes", stop("main", s)}, {0, "passes", stop("sidecar", s)},
 		},
+		"a crash that the kubelet's connection outlives": {
+			{0, "cut", Trace{Verb: Serve, Kept: true}}, {0, "passes", stop("main", time.Minute)}, {0, "fails", stopBox},
+		},
 		"a crash, with calls that left no trace": {
 			{0, "cut", crash}, {0, "passes", hook}, {0, "passes", create("main")}, {0, "fails", stop("main", time.Minute)},
 			{5 * s, "passes", stop("sidecar", time.Minute)}, {time.Minute, "fails", stopBox}, {10 * s, "passes", stopBox},
@@ -100,6 +103,16 @@ func TestAfterCut(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestGraceLeft(t *testing.T) {
+	const s = time.Second
+	for _, c := range []struct{ grace, spent, want time.Duration }{{30 * s, 4900 * time.Millisecond, 26 * s}, {30 * s, time.Hour, 2 * s}, {0, s, 0}} {
+		began := time.Unix(1000, 0)
+		if got := (Trace{Timeout: c.grace, Began: began}).GraceLeft(began.Add(c.spent)); got != c.want {
+			t.Errorf("%s of %s spent: want %s, got %s", c.spent, c.grace, c.want, got)
+		}
 	}
 }
 

@@ -57,9 +57,12 @@ const holdingBridge = holdFunction + `name=${CNI_ARGS#*K8S_POD_NAME=}
 exec ` + holds + `/bin/bridge
 `
 
-// EnableHolds wraps runc and the network's plugin, for Hold. It must come after StartRuntime.
+// EnableHolds wraps runc and the network's plugin, for Hold. It must come after StartRuntime, and lasts until a reboot.
 func (n *Node) EnableHolds() {
 	n.t.Helper()
+	if n.Exists(holds) {
+		return
+	}
 	plugins, err := programs.CNI.Dir()
 	n.Must(err)
 	bridge := filepath.Join(plugins, "bridge")

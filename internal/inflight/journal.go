@@ -40,8 +40,17 @@ var Now = func() time.Time {
 // Entry is the trace of a call that this process serves.
 type Entry struct{ file *os.File }
 
+// record is a file's content.
+type record struct {
+	state.Trace
+	Origin
+}
+
 // Begin writes a call's trace. After an error the Entry can still be ended.
-func (j *Journal) Begin(t state.Trace) (Entry, error) {
+func (j *Journal) Begin(t state.Trace) (Entry, error) { return j.BeginFrom(Origin{}, t) }
+
+// BeginFrom is Begin for a call that another process can answer.
+func (j *Journal) BeginFrom(from Origin, t state.Trace) (Entry, error) {
 	if j == nil {
 		return Entry{}, nil
 	}
@@ -51,7 +60,7 @@ func (j *Journal) Begin(t state.Trace) (Entry, error) {
 		return Entry{}, cmp.Or(made, err)
 	}
 	// Until it is locked the file is empty, and so no trace.
-	return Entry{file}, errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewEncoder(file).Encode(t))
+	return Entry{file}, errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewEncoder(file).Encode(record{t, from}))
 }
 
 // End removes the trace.
@@ -67,7 +76,7 @@ func (e Entry) Leave() { _ = e.file.Close() }
 
 // Traces returns them all. Those that are newly found to be cut get now as their time.
 func (j *Journal) Traces(now time.Time) (traces []state.Trace) {
-	j.each(func(path string, t state.Trace, served bool) {
+	j.each(func(path string, t record, served bool) {
 		if !served && t.Cut.IsZero() {
 			t.Cut = now
 			text, _ := json.Marshal(t) // what was decoded encodes
@@ -76,7 +85,7 @@ func (j *Journal) Traces(now time.Time) (traces []state.Trace) {
 		if t.Expired(now) {
 			_ = os.Remove(path)
 		} else {
-			traces = append(traces, t)
+			traces = append(traces, t.Trace)
 		}
 	})
 	return traces
@@ -85,15 +94,15 @@ func (j *Journal) Traces(now time.Time) (traces []state.Trace) {
 // CrashLoop reports whether the socket's proxies keep crashing.
 func (j *Journal) CrashLoop() bool {
 	var cut []state.Trace
-	j.each(func(_ string, t state.Trace, served bool) {
+	j.each(func(_ string, t record, served bool) {
 		if !served {
-			cut = append(cut, t)
+			cut = append(cut, t.Trace)
 		}
 	})
 	return state.CrashLoop(cut, Now())
 }
 
-func (j *Journal) each(visit func(path string, t state.Trace, served bool)) {
+func (j *Journal) each(visit func(path string, t record, served bool)) {
 	if j == nil {
 		return
 	}
@@ -106,7 +115,7 @@ func (j *Journal) each(visit func(path string, t state.Trace, served bool)) {
 			continue // its call has ended
 		}
 		var (
-			t    state.Trace
+			t    record
 			stat unix.Stat_t
 		)
 		if json.NewDecoder(file).Decode(&t) == nil {

@@ -79,6 +79,7 @@ func run(ctx context.Context, options Options, passed passed) (err error) {
 	s.inCharge, s.resign = context.WithCancel(s.ctx)
 	defer s.resign()
 	s.degraded.Store(new(""))
+	s.resume()
 	switch {
 	case s.predecessor != nil:
 		err = s.takeOver()

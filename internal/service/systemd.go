@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,11 +21,13 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
 const (
 	// These name the files that a process is passed, besides its socket. A kept one's name ends in its age.
+	// The kubelet's sockets have the same prefix, as an earlier release would not start with any other.
 	predecessorName, keptPrefix = "predecessor", "runtime-"
 	// successorPID is LISTEN_PID from a predecessor, which cannot know the number.
 	successorPID = "successor"
@@ -40,6 +43,8 @@ type passed struct {
 
 	// kept has the sockets to the runtime of processes that have ended, newest first.
 	kept []*os.File
+	// kubelets has those that a kubelet had opened to them.
+	kubelets []*net.UnixConn
 }
 
 var errSocketUnit = errors.New("socket activation: the socket unit must have exactly one ListenStream, and it must be a path")
@@ -51,7 +56,7 @@ func receive() (p passed, err error) {
 	for _, file := range activation.Files(true) {
 		switch {
 		case strings.HasPrefix(file.Name(), keptPrefix):
-			p.kept = append(p.kept, file)
+			p.sortKept(file)
 		case file.Name() == predecessorName:
 			p.predecessor, err = newPeer(file)
 		default:
@@ -64,6 +69,31 @@ func receive() (p passed, err error) {
 	}
 	slices.SortFunc(p.kept, func(a, b *os.File) int { return cmp.Compare(b.Name(), a.Name()) })
 	return p, err
+}
+
+// sortKept tells the two kinds apart: only a socket that was accepted has a path of its own.
+func (p *passed) sortKept(file *os.File) {
+	conn, _ := net.FileConn(file) // drain closes one that is no socket
+	if socket, ok := conn.(*net.UnixConn); ok && filepath.IsAbs(socket.LocalAddr().String()) {
+		p.kubelets = append(p.kubelets, socket)
+		_ = file.Close() // socket is a copy
+		return
+	} else if conn != nil {
+		_ = conn.Close()
+	}
+	p.kept = append(p.kept, file)
+}
+
+// resume takes up the kubelet's calls. Like any others, they stay with this process at a reload.
+func (s *service) resume() {
+	for _, socket := range s.kubelets {
+		conn := resume.Adopt(socket, inflight.Beside(s.socketPath))
+		s.servers.Go(func() {
+			if err := conn.Serve(s.ctx, s.socketPath); err != nil {
+				s.Log.Warn("the calls that the kubelet had made to the last process fail", zap.Error(err))
+			}
+		})
+	}
 }
 
 // pass returns the variables that give files to a successor as systemd would.
@@ -87,7 +117,7 @@ func (s *service) keep(socket syscall.Conn) {
 		})
 	}
 	if err != nil {
-		s.Log.Warn("systemd keeps no copy of the runtime's socket, so a crash would cut starts short", zap.Error(err))
+		s.Log.Warn("systemd keeps no copy of a socket, so a crash would cut calls short", zap.Error(err))
 	}
 }
 
