@@ -445,9 +445,11 @@ func (x *Event) GetDetail() string {
 type ListPodsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Leave out the pods of which nothing is stuck.
-	OnlyStuck     bool `protobuf:"varint,1,opt,name=only_stuck,json=onlyStuck,proto3" json:"only_stuck,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OnlyStuck bool `protobuf:"varint,1,opt,name=only_stuck,json=onlyStuck,proto3" json:"only_stuck,omitempty"`
+	// Leave out the pods that have been gone and reclaimed for some seconds, which would be read from disk.
+	WithoutArchive bool `protobuf:"varint,2,opt,name=without_archive,json=withoutArchive,proto3" json:"without_archive,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListPodsRequest) Reset() {
@@ -483,6 +485,13 @@ func (*ListPodsRequest) Descriptor() ([]byte, []int) {
 func (x *ListPodsRequest) GetOnlyStuck() bool {
 	if x != nil {
 		return x.OnlyStuck
+	}
+	return false
+}
+
+func (x *ListPodsRequest) GetWithoutArchive() bool {
+	if x != nil {
+		return x.WithoutArchive
 	}
 	return false
 }
@@ -1792,10 +1801,11 @@ const file_admin_proto_rawDesc = "" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"0\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"Y\n" +
 	"\x0fListPodsRequest\x12\x1d\n" +
 	"\n" +
-	"only_stuck\x18\x01 \x01(\bR\tonlyStuck\"9\n" +
+	"only_stuck\x18\x01 \x01(\bR\tonlyStuck\x12'\n" +
+	"\x0fwithout_archive\x18\x02 \x01(\bR\x0ewithoutArchive\"9\n" +
 	"\x10ListPodsResponse\x12%\n" +
 	"\x04pods\x18\x01 \x03(\v2\x11.criledger.v1.PodR\x04pods\"%\n" +
 	"\x11InspectPodRequest\x12\x10\n" +

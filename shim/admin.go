@@ -15,6 +15,7 @@ import (
 type daemon struct{ *Server }
 
 func (s daemon) Order(ctx context.Context, p *state.Pod, order state.Input) (*state.Pod, *state.Refusal) {
+	s.track(p.UID())                                                                        // it may be in the archive
 	_ = s.reread(ctx, briefly, p.UID(), p.Questions(state.Call{Verb: state.RunSandbox})...) // or else the ledger is the best that is known
 	after, effects := s.step(p.UID(), order)
 	s.ledger.FlushOwed(p.UID())

@@ -25,6 +25,10 @@ func (s *Server) announce(p *state.Pod, e state.Event) {
 	}
 }
 
+func (s *Server) announceEviction(p *state.Pod) {
+	s.announce(p, state.Event{Kind: state.EventEvicted, Detail: "its record, as there are too many pods in the ledger"})
+}
+
 func (s *Server) announceIncident(p *state.Pod, in state.Incident) {
 	s.metrics.incident(in.Harm, in.Prevented).Inc()
 	s.logAbout(p, string(in.Harm), zap.Bool("prevented", in.Prevented), zap.String("detail", in.Detail))

@@ -6,84 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
-
 	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/containerd"
 	"github.com/cri-ledger/cri-ledger/state"
 )
-
-// How long a call waits for the proxy's own questions to the runtime: briefly if a
-// later list can make up for it, and patiently if the call would otherwise lose a fact.
-const (
-	briefly   = 2 * time.Second
-	patiently = 10 * time.Second
-	// answerWait is how long a question goes on once nobody waits for it.
-	answerWait = 30 * time.Second
-	// askAtOnce bounds the questions in flight for one call.
-	askAtOnce = 8
-)
-
-var errNoAnswer = errors.New("a status could not be read in time")
-
-// question is about one record. Its answer goes into the ledger.
-type question struct {
-	topic
-	ask func(context.Context) error
-}
-
-// topic tells a question from one that something else has raised.
-type topic struct {
-	id       string
-	unlisted bool
-}
-
-// within leaves the caller at least half of its own time.
-func within(ctx context.Context, wait time.Duration) (context.Context, context.CancelFunc) {
-	if deadline, ok := ctx.Deadline(); ok {
-		wait = min(wait, time.Until(deadline)/2)
-	}
-	return context.WithTimeout(ctx, wait)
-}
-
-// ask puts questions to the runtime in parallel, and returns the first failure.
-// One that is not answered in time goes on by itself, so that the ledger learns
-// from a slow runtime too. Until it ends, only a patient caller asks the same again.
-func (s *Server) ask(ctx context.Context, wait time.Duration, questions []question) error {
-	if len(questions) == 0 {
-		return nil
-	}
-	ctx, cancel := within(ctx, wait)
-	defer cancel()
-	var group errgroup.Group
-	group.SetLimit(askAtOnce)
-	for _, q := range questions {
-		group.Go(func() error {
-			if _, overdue := s.overdue.Load(q.topic); ctx.Err() != nil || overdue && wait == briefly {
-				return errNoAnswer
-			}
-			own, over := context.WithTimeout(context.Background(), answerWait)
-			answer := make(chan error, 1)
-			go func() { answer <- q.ask(own); over() }()
-			select {
-			case err := <-answer:
-				return err
-			case <-ctx.Done():
-			}
-			s.overdue.Store(q.topic, nil)
-			context.AfterFunc(own, func() { s.overdue.Delete(q.topic) })
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				s.logSlow.Do(func() {
-					s.log.Warn("the runtime is slow to give a status: calls go on, and the ledger learns late", zap.String("id", q.id))
-				})
-			}
-			return errNoAnswer
-		})
-	}
-	return group.Wait()
-}
 
 // reread asks how some of a pod's records stand.
 func (s *Server) reread(ctx context.Context, wait time.Duration, uid string, records ...state.Record) error {

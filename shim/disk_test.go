@@ -107,11 +107,20 @@ func TestAReplyWaitsForTheDisk(t *testing.T) {
 		exitMain(s)
 		s.runtime.Lose(s.ids["main"])
 	}
-	list := func(s *scene) { s.list(s.theKubelet()) }
+	// The ledger learns from the list, whose own reply has no result in it.
+	listed := func(then func(*scene)) func(*scene) {
+		return func(s *scene) {
+			check := s.beforeReply
+			s.beforeReply = nil
+			s.list(s.theKubelet())
+			s.beforeReply = check
+			then(s)
+		}
+	}
 	status := func(s *scene) { s.status(s.theKubelet(), s.ids["main"]) }
 	for name, c := range map[string]diskCase{
-		"an exit in a status": {setUp: exitMain, call: status, has: `"exitCode":3`},
-		"an exit in a list":   {setUp: exitMain, call: list, has: `"exitCode":3`},
+		"an exit in a status":       {setUp: exitMain, call: status, has: `"exitCode":3`},
+		"an exit that a list found": {setUp: exitMain, call: listed(status), has: `"exitCode":3`},
 		"an exit in an event": {setUp: exitMain, call: func(s *scene) {
 			s.stream(runtimeapi.RuntimeService_GetContainerEvents_FullMethodName,
 				&runtimeapi.ContainerEventResponse{ContainersStatuses: []*runtimeapi.ContainerStatus{s.record(s.ids["main"])}})
@@ -120,26 +129,40 @@ func TestAReplyWaitsForTheDisk(t *testing.T) {
 			s.unlocked(func() { _ = s.proxy.confirm(s.ctx, s.pod.uid) })
 			status(s)
 		}, has: `"exitCode":3`},
-		"a tombstone in a status": {setUp: loseMain, call: status, has: `"lost":true`},
-		"a tombstone in a streamed list": {setUp: loseMain, call: func(s *scene) {
-			s.stream(runtimeapi.RuntimeService_StreamContainers_FullMethodName)
-		}, has: `"lost":true`},
+		"a tombstone in a status":     {setUp: loseMain, call: status, has: `"lost":true`},
+		"a tombstone that a list had": {setUp: loseMain, call: listed(status), has: `"lost":true`},
 		"a tombstone of a container that may still run": {setUp: func(s *scene) {
 			s.pod.noCgroup = true
 			s.runtime.Lose(s.ids["main"])
-		}, call: list, has: `"mayRun":true`},
-		"a list that lacks a container whose start was rejected": {setUp: func(s *scene) {
+		}, call: listed(status), has: `"mayRun":true`},
+		"a status in the pod of a lost container whose start was rejected": {setUp: func(s *scene) {
 			createNext(s)
 			s.answer("Container", 0, errBusy) // its start, and the status that follows
 			s.expect("the start fails", true, s.startCreated("next") != nil)
 			s.beforeRuntime = nil
 			s.runtime.Lose(s.ids["next"])
-		}, call: list, lacks: `"name":"next"`},
+		}, call: listed(status), lacks: `"name":"next"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.play(t, func(s *scene, check func()) { s.beforeReply = check })
 		})
 	}
+}
+
+func TestNoListAndNoOtherPodsStatusWaitsForTheDisk(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.noLoops = true
+		s.begin("main")
+		s.pass(time.Second)
+		s.exit("main", 3)
+		s.list(s.theKubelet())
+		s.stream(runtimeapi.RuntimeService_StreamContainers_FullMethodName)
+		_, err := s.as(s.theKubelet()).ContainerStatus(s.ctx, &runtimeapi.ContainerStatusRequest{ContainerId: "another pod's"})
+		s.expect("it fails", true, err != nil)
+		_, known := s.proxy.ledger.Record(state.Container, s.ids["main"])
+		s.expect("the ledger has the exit", true, known.ExitCode == 3)
+		s.expect("the disk has it", false, strings.Contains(string(s.disk[s.pod.uid]), `"exitCode":3`))
+	})
 }
 
 // These send no message through the handler, so the point is their return.

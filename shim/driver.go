@@ -26,7 +26,7 @@ const (
 
 // step is the proxy's one way to change a pod. It returns nil if there is no such
 // pod. It carries out the effects that need no call, and waits for the disk if what
-// comes next must. What a reply must wait for is left owed, for flushOwed.
+// comes next must. What a reply must wait for is left owed, for FlushOwed.
 func (s *Server) step(uid string, in state.Input) (*state.Pod, state.Effects) {
 	p, effects := s.ledger.Step(uid, func() state.Observation {
 		observe, done := s.look()
@@ -50,9 +50,6 @@ func (s *Server) step(uid string, in state.Input) (*state.Pod, state.Effects) {
 	}
 	return p, effects
 }
-
-// flushOwed comes before each reply that the ledger has a part in.
-func (s *Server) flushOwed(c *call) { s.ledger.FlushOwed(c.uid) }
 
 // drive serves every call that changes something: step, sync, forward, step.
 func (s *Server) drive(ctx context.Context, p *state.Pod, c state.Call, forward func() (state.CallEnded, error)) error {

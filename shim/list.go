@@ -165,7 +165,6 @@ func (s *Server) streamList(c *call) error {
 		}
 		added[len(added)-1] = cri.AppendItem(added[len(added)-1], t)
 	}
-	s.flushOwed(c)
 	for i := 0; i < len(added) && err == nil; i++ {
 		err = c.Reply(added[i])
 	}

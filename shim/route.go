@@ -161,8 +161,8 @@ func (s *Server) serve(r *route, c *call) (err error) {
 	}
 	defer end()
 	reply, err := r.unary(c)
-	if r.kind != "" {
-		s.flushOwed(c)
+	if c.uid != "" { // a list has no result in it
+		s.ledger.FlushOwed(c.uid)
 	}
 	if err != nil {
 		return err

@@ -58,7 +58,9 @@ func (s *Server) Run(ctx context.Context) error {
 	defer stop()
 	var running, metrics sync.WaitGroup
 	if !s.cfg.ForwardOnly {
-		go s.logs.Run(working) // a disk that hangs must not hold up the shutdown
+		// A disk that hangs must not hold up the shutdown.
+		go s.logs.Run(working)
+		go s.archiveLoop(working)
 	}
 	for _, loop := range append(loops, s.stuckLoop) {
 		running.Go(func() { loop(working) })

@@ -104,7 +104,7 @@ type Server struct {
 	search func(context.Context, *state.Pod, string) state.Processes
 
 	lastCall                atomic.Uint64
-	overdue, unplaced       sync.Map // sets of topics, and of unplacedCalls
+	overdue, unplaced       sync.Map // of topics to *overdue, and a set of unplacedCalls
 	traits                  atomic.Pointer[cri.Traits]
 	runtimeFault, rootFault fault
 	// When a client last got a whole list of each kind, and the kubelet of either.
@@ -179,7 +179,8 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 	s.look, s.search = s.lookAtNode, s.searchProcesses
 	s.calls.Find = ledger.Record
 	s.logs = logtail.New(logtail.Settings{
-		StateDir: cfg.StateDir, Size: cfg.KeepLogs, Total: cfg.KeepLogsTotal, Retention: cfg.Retention, Pods: ledger.Pods, Log: s.log,
+		StateDir: cfg.StateDir, Size: cfg.KeepLogs, Total: cfg.KeepLogsTotal, Retention: cfg.Retention, Log: s.log,
+		Pods: ledger.Pods, MayBeArchived: ledger.MayHaveArchived,
 	})
 	s.runtimeFault.set(errNotAsked)
 	s.podsAPI = kubelet.NewPodsAPI(cfg.KubeletRoot, s.log, s.sourceChanged, func(uid string) { s.step(uid, state.Deleted{}) })

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/store/archive"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -28,6 +30,16 @@ func (s *Server) upkeepLoop(ctx context.Context) {
 		}
 		if !sleep(ctx, upkeepPeriod) {
 			return
+		}
+	}
+}
+
+// archiveLoop begins after a pause, so that the first calls do not compete with the reading of the archive.
+func (s *Server) archiveLoop(ctx context.Context) {
+	logFailure := rate.Sometimes{Interval: time.Minute}
+	for sleep(ctx, upkeepPeriod) {
+		if err := s.ledger.Archive(ctx, s.cfg.Retention, s.announceEviction); err != nil {
+			logFailure.Do(func() { s.log.Warn("gone pods stay in memory, as the archive fails", zap.Error(err)) })
 		}
 	}
 }
@@ -69,7 +81,7 @@ func (s *Server) tick(ctx context.Context) {
 	}
 	for _, p := range state.OverPodLimit(pods) {
 		if s.ledger.Drop(p) {
-			s.announce(p, state.Event{Kind: state.EventEvicted, Detail: "its record, as there are too many pods in the ledger"})
+			s.announceEviction(p)
 		}
 	}
 	for _, p := range state.OverTombstoneLimit(pods) {
@@ -119,7 +131,7 @@ func (s *Server) sweep(earlier map[string]bool) (suspects map[string]bool) {
 	suspects = map[string]bool{}
 	for uid := range found {
 		switch {
-		case !observe(uid).Disowns(uid):
+		case !observe(uid).Disowns(uid) || s.ledger.MayHaveArchived(archive.Key(uid)):
 		case !earlier[uid]:
 			suspects[uid] = true
 		case s.track(uid):

@@ -125,7 +125,11 @@ func (s *Server) events(c *call) error {
 	}
 	err := c.Stream(ctx, c.req, func(event cri.Raw) error {
 		s.takeEvent(event)
-		s.flushOwed(c)
+		for _, heard := range cri.ScanEvent(event) {
+			if p, _ := s.ledger.Record(state.Container, heard.ID); p != nil {
+				s.ledger.FlushOwed(p.UID())
+			}
+		}
 		return c.Reply(event)
 	})
 	if ctx.Err() != nil && c.context().Err() == nil {

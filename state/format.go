@@ -6,7 +6,7 @@ import (
 	"fmt"
 )
 
-// A pod's text is the same in every release that writes format 1, but for fields
+// A pod's text is the same in every release, but for fields
 // that were added. An earlier release ignores and drops those, so each must err
 // on the safe side when it is absent.
 
@@ -64,7 +64,15 @@ func encodeRecords(records []Record) []storedRecord {
 
 // Decode is the inverse of Encode, for the pod with this UID.
 func Decode(uid string, text []byte) (*Pod, error) {
-	p := &Pod{}
+	p, err := DecodeAny(text)
+	if err == nil && p.UID() != uid {
+		return nil, fmt.Errorf("it is that of pod %.64q", p.UID())
+	}
+	return p, err
+}
+
+// DecodeAny is Decode for whichever pod the text is of.
+func DecodeAny(text []byte) (*Pod, error) {
 	stored := struct {
 		pod
 		Records []storedRecord `json:"records"`
@@ -73,9 +81,7 @@ func Decode(uid string, text []byte) (*Pod, error) {
 	if err := json.Unmarshal(text, &stored); err != nil {
 		return nil, err
 	}
-	if p.pod = stored.pod; stored.UID != uid {
-		return nil, fmt.Errorf("it is that of pod %.64q", stored.UID)
-	}
+	p := &Pod{stored.pod}
 	p.pod.Records, p.pod.Removed = decodeRecords(stored.Records), decodeRecords(stored.Removed)
 	p.pod.markEvidence()
 	p.pod.markStale()

@@ -29,6 +29,13 @@ const (
 // ledger and need no looking after: a call or a source will tell if one returns.
 func (p *Pod) IsHistory() bool { return p.pod.gone() && p.pod.reclaimed() }
 
+// Archivable reports whether the pod is history that nothing is left to do about or show of, and since when it is gone.
+func (p *Pod) Archivable() (goneAt time.Time, ok bool) {
+	pod := &p.pod
+	return pod.GoneAt, p.IsHistory() && !pod.pending() && p.IsIdle() && !p.AddsToLists() &&
+		!pod.has(func(r *Record) bool { return r.presence != lost || r.rolledBack })
+}
+
 // Expired reports whether the record may be dropped. Besides gone pods, that
 // takes in those of which no trace is left, if their directory is surely absent
 // or they have no evidence to lose. In observe mode nothing waits to be reclaimed.
@@ -57,11 +64,13 @@ func (p *pod) lastEvent() time.Time {
 	return p.Born
 }
 
-// OverPodLimit returns the pods to drop so that a twentieth of MaxPods stays
-// free: the oldest of those that are gone, and then of those with no trace.
+// PodsOverLimit returns how many of so many pods to drop, so that a twentieth of MaxPods stays free.
+func PodsOverLimit(pods int) int { return max(0, pods-MaxPods*19/20) }
+
+// OverPodLimit returns those to drop: the oldest that are gone, and then the oldest with no trace.
 func OverPodLimit(pods []*Pod) []*Pod {
-	excess := len(pods) - MaxPods*19/20
-	if excess <= 0 {
+	excess := PodsOverLimit(len(pods))
+	if excess == 0 {
 		return nil
 	}
 	spare := slices.DeleteFunc(slices.Clone(pods), func(p *Pod) bool {

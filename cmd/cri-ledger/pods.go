@@ -58,6 +58,7 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 	if err == nil {
 		err = show()
 	}
+	request.WithoutArchive = true // what is there does not change
 	for err == nil && watch && sleep(ctx, listInterval) {
 		if list, err = cl.ListPods(ctx, request); ctx.Err() != nil || cl.rideOut(err) {
 			err = nil

@@ -59,7 +59,7 @@ and static pods that are not deleted.
 		if *all {
 			first := true
 			return wait(ctx, cl, goal, timeout, listInterval, func(ctx context.Context) ([]*adminpb.Pod, error) {
-				list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
+				list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{WithoutArchive: !first})
 				pods := filter.apply(list)
 				if first && err == nil && len(pods) == 0 {
 					notice(cl.stderr, "no pod in the ledger matches, so there is nothing to wait for")
@@ -126,7 +126,7 @@ func undrained(cl *client) poll {
 		if why := status.GetRuntimeError(); why != "" {
 			return nil, fmt.Errorf("%w for the runtime: %s", errDown, why)
 		}
-		list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{})
+		list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{WithoutArchive: true})
 		return slices.DeleteFunc(list.GetPods(), func(p *adminpb.Pod) bool {
 			static := p.GetOrigin() != "" && p.GetOrigin() != "api"
 			return !p.GetGone() && (static || strings.HasPrefix(p.GetOwner(), "DaemonSet/"))

@@ -77,8 +77,8 @@ var mutants = []mutant{
 		"s.unplaced.Store(call, nil)", "", driver("IsNoBypass")},
 	{"bypass: no record is made from a request and its reply", "shim/driver.go",
 		"made != nil && id != \"\"", "false", driver("NoStatusOfIt")},
-	{"bypass: a question ends when its caller stops waiting", "shim/ask.go",
-		"context.Background(), answerWait", "ctx, answerWait", driver("SlowInEveryCall")},
+	{"bypass: a question ends when its caller stops waiting", "shim/question.go",
+		"context.Background(), answerWait", "context.Background(), briefly", driver("SlowInEveryCall")},
 
 	// Has the kubelet seen the evidence?
 	{"seen: a status that was read is no proof", "shim/status.go",
@@ -146,17 +146,13 @@ var mutants = []mutant{
 	{"disk: flush before forwarding", "shim/driver.go",
 		"s.ledger.Flush()", "", diskWaits},
 	{"disk: flush before a unary reply", "shim/route.go",
-		"s.flushOwed(c)", "", diskWaits},
-	{"disk: flush before a stream's tombstones", "shim/list.go",
-		"s.flushOwed(c)", "", diskWaits},
+		"s.ledger.FlushOwed(c.uid)", "", diskWaits},
 	{"disk: flush before an event", "shim/watch.go",
-		"s.flushOwed(c)", "", diskWaits},
+		"s.ledger.FlushOwed(p.UID())", "", diskWaits},
 	{"disk: flush before an order's reply", "shim/admin.go",
 		"s.ledger.FlushOwed(p.UID())", "", diskWaits},
 	{"disk: nothing is owed for one pod", "internal/store/ledger.go",
 		"e.owed.Store(change)", "", diskWaits},
-	{"disk: nothing is owed for a list", "internal/store/ledger.go",
-		"l.owe(change)", "", diskWaits},
 
 	// Calls outlive their callers.
 	{"cut: a start ends with its caller", "shim/carry.go",

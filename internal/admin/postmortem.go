@@ -53,8 +53,12 @@ func (r *Reader) ListIncidents(context.Context, *adminpb.ListIncidentsRequest) (
 	if r.ledger == nil {
 		return nil, errNoLedger
 	}
+	all, err := r.ledger.All()
+	if err != nil {
+		return nil, err
+	}
 	reply := new(adminpb.ListIncidentsResponse)
-	for _, p := range r.ledger.Pods() {
+	for p := range all {
 		pod, incidents := p.Summary(), p.Incidents()
 		if pod.Pruned && len(incidents) == 0 {
 			reply.HarmlessPrunes++

@@ -62,7 +62,8 @@ func (r *Reader) ListPods(_ context.Context, req *adminpb.ListPodsRequest) (*adm
 	if r.ledger == nil {
 		return nil, errNoLedger
 	}
-	return &adminpb.ListPodsResponse{Pods: r.pods(req.GetOnlyStuck())}, nil
+	pods, err := r.pods(req)
+	return &adminpb.ListPodsResponse{Pods: pods}, err
 }
 
 // InspectPod returns one pod in full.
@@ -128,16 +129,22 @@ func expired(pod string) error {
 }
 
 // pods returns the pods that the operator has not had forgotten, in order.
-func (r *Reader) pods(onlyStuck bool) (pods []*adminpb.Pod) {
-	for _, p := range r.ledger.Pods() {
-		if s := p.Summary(); !s.Forgotten && (!onlyStuck || len(s.Stuck) > 0) {
+func (r *Reader) pods(req *adminpb.ListPodsRequest) (pods []*adminpb.Pod, err error) {
+	all := slices.Values(r.ledger.Pods())
+	if !req.GetOnlyStuck() && !req.GetWithoutArchive() {
+		if all, err = r.ledger.All(); err != nil {
+			return nil, err
+		}
+	}
+	for p := range all {
+		if s := p.Summary(); !s.Forgotten && (!req.GetOnlyStuck() || len(s.Stuck) > 0) {
 			pods = append(pods, summary(p))
 		}
 	}
 	slices.SortFunc(pods, func(a, b *adminpb.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Uid, b.Uid))
 	})
-	return pods
+	return pods, nil
 }
 
 // find resolves a UID, then a name, then a prefix of a UID.
@@ -148,12 +155,15 @@ func (r *Reader) find(name string) (*state.Pod, error) {
 	if name == "" {
 		return nil, status.Error(codes.InvalidArgument, "no pod named: give a UID, NAMESPACE/NAME or NAME")
 	}
-	if p := r.ledger.Pod(name); p != nil && p.Summary().Forgotten {
+	if p := r.ledger.Lookup(name); p != nil && p.Summary().Forgotten {
 		return nil, status.Errorf(codes.FailedPrecondition, "pod %s was forgotten, and has not run since", p)
 	} else if p != nil {
 		return p, nil
 	}
-	pods := r.pods(false)
+	pods, err := r.pods(nil)
+	if err != nil {
+		return nil, err
+	}
 	matching := func(match func(*adminpb.Pod) bool) []*adminpb.Pod {
 		return slices.DeleteFunc(slices.Clone(pods), func(p *adminpb.Pod) bool { return !match(p) })
 	}
@@ -163,7 +173,7 @@ func (r *Reader) find(name string) (*state.Pod, error) {
 	}
 	switch {
 	case len(found) == 1:
-		if p := r.ledger.Pod(found[0].Uid); p != nil {
+		if p := r.ledger.Lookup(found[0].Uid); p != nil {
 			return p, nil
 		}
 		return nil, expired(name)

@@ -4,7 +4,6 @@ package logtail
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/cri-ledger/cri-ledger/internal/store/archive"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -45,9 +45,10 @@ type Settings struct {
 	// Size bounds each tail, and Total all of them. With no Size none is kept, and earlier ones still expire.
 	Size, Total int64
 	Retention   time.Duration
-	// Pods returns those in the ledger.
-	Pods func() []*state.Pod
-	Log  *zap.Logger
+	// Pods returns those in the ledger's memory. MayBeArchived takes the key of any other.
+	Pods          func() []*state.Pod
+	MayBeArchived func(key string) bool
+	Log           *zap.Logger
 }
 
 type opened struct {
@@ -62,10 +63,7 @@ func New(s Settings) *Keeper {
 
 func dir(stateDir string) string { return filepath.Join(stateDir, "logs") }
 
-// Names are hashed, as UIDs and container names are a client's text.
-func hash(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }
-
-func fileName(uid, container string) string { return hash(uid) + "-" + hash(container) }
+func fileName(uid, container string) string { return archive.Key(uid) + "-" + archive.Key(container) }
 
 // Read returns what was kept of a container's log.
 func Read(stateDir, uid, container string) ([]byte, error) {
@@ -148,7 +146,7 @@ func (k *Keeper) sweep(limit int64) (used int64) {
 	}
 	known := map[string]bool{}
 	for _, p := range k.Pods() {
-		known[hash(p.UID())] = true
+		known[archive.Key(p.UID())] = true
 	}
 	var files []fs.FileInfo
 	for _, entry := range entries {
@@ -160,7 +158,7 @@ func (k *Keeper) sweep(limit int64) (used int64) {
 	for _, file := range files {
 		pod, _, _ := strings.Cut(file.Name(), "-")
 		size := max(file.Size(), block)
-		if used+size <= limit && (known[pod] || time.Since(file.ModTime()) < k.Retention) {
+		if used+size <= limit && (known[pod] || k.MayBeArchived(pod) || time.Since(file.ModTime()) < k.Retention) {
 			used += size
 		} else if err := os.Remove(filepath.Join(dir(k.StateDir), file.Name())); err != nil {
 			k.failed(err)

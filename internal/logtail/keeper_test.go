@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/internal/store/archive"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -73,6 +74,8 @@ func TestTailsStayUnderTheCapAndExpireWithTheirPods(t *testing.T) {
 	p := podWithLogsIn(logs)
 	pods := []*state.Pod{p}
 	k := New(Settings{StateDir: t.TempDir(), Size: 2 * block, Total: 10 * block, Pods: func() []*state.Pod { return pods }, Log: zap.NewNop()})
+	var archived string
+	k.MayBeArchived = func(key string) bool { return key == archived }
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
 	for i := range 12 {
@@ -95,7 +98,10 @@ func TestTailsStayUnderTheCapAndExpireWithTheirPods(t *testing.T) {
 	if k.sweep(k.Total) == 0 {
 		t.Error("tails went before the retention, as the ledger lacked their pod")
 	}
-	if k.Retention = time.Hour; k.sweep(k.Total) != 0 {
+	if k.Retention, archived = time.Hour, archive.Key("uid"); k.sweep(k.Total) == 0 {
+		t.Error("tails went while their pod was in the archive")
+	}
+	if archived = ""; k.sweep(k.Total) != 0 {
 		t.Error("tails outlive their pod's record")
 	}
 }

@@ -1,8 +1,9 @@
-// Package store holds the ledger: every pod in memory, an index of their records,
-// and a group commit to the file. It has no rule of its own.
+// Package store holds the ledger: the pods in memory, an index of their records, a group
+// commit to the file, and an archive of gone pods. It has no rule of its own.
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/internal/store/archive"
 	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -18,11 +20,13 @@ import (
 // maxUID is the length in bytes of the longest UID that is tracked.
 const maxUID = 512
 
-// Ledger holds every pod. Each pod has its own lock, which only steps take,
+// Ledger holds the pods. Each pod has its own lock, which only steps take,
 // and no lock is held while the disk is written.
 type Ledger struct {
 	*writer // nil for a ledger that is only read
 	directory
+	archive   *archive.Archive // nil for a ledger with no directory
+	hungReads atomic.Int32
 
 	mu       sync.RWMutex // guards the maps, not the pods in them
 	byUID    map[string]*entry
@@ -36,6 +40,7 @@ type entry struct {
 	mu      sync.Mutex
 	pod     atomic.Pointer[state.Pod]
 	owed    atomic.Uint64 // the last change that a reply about the pod must wait for
+	used    atomic.Pointer[time.Time]
 	dropped bool
 }
 
@@ -60,7 +65,7 @@ func Open(dir, machine string, log *zap.Logger) (*Ledger, error) {
 		return nil, err
 	}
 	l := start(file, decoded, log.With(zap.String("dir", dir)))
-	l.dir = dir
+	l.dir, l.archive = dir, archive.In(dir, machine)
 	return l, nil
 }
 
@@ -82,6 +87,7 @@ func Read(dir string) (*Ledger, error) {
 	l, decoded := newLedger(), decoder{}
 	texts, err := ledgerfile.Read(dir, decoded.check)
 	l.load(texts, decoded)
+	l.archive = archive.In(dir, "")
 	return l, err
 }
 
@@ -127,7 +133,7 @@ func (l *Ledger) entry(uid string) *entry {
 	return l.byUID[uid]
 }
 
-// Pod returns the pod with this UID, or nil.
+// Pod returns the pod with this UID, or nil if there is none in memory.
 func (l *Ledger) Pod(uid string) *state.Pod {
 	if e := l.entry(uid); e != nil {
 		return e.pod.Load()
@@ -135,7 +141,7 @@ func (l *Ledger) Pod(uid string) *state.Pod {
 	return nil
 }
 
-// Pods returns every pod, in no order.
+// Pods returns every pod that is not archived, in no order.
 func (l *Ledger) Pods() []*state.Pod {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -149,7 +155,7 @@ func (l *Ledger) Pods() []*state.Pod {
 // ErrUntracked is why a pod gets no record. Its calls are forwarded unguarded.
 var ErrUntracked = errors.New("pod not tracked")
 
-// Track makes sure that the pod has a record.
+// Track makes sure that the pod has a record, and that it is in memory.
 func (l *Ledger) Track(uid string) error {
 	l.mu.RLock()
 	full := len(l.byUID) >= state.MaxPods && l.byUID[uid] == nil
@@ -160,8 +166,22 @@ func (l *Ledger) Track(uid string) error {
 	case full:
 		return fmt.Errorf("%w: the ledger is at its limit of %d pods", ErrUntracked, state.MaxPods)
 	}
-	l.insert(state.New(uid, time.Now()))
+	for !l.use(uid) {
+		l.insert(cmp.Or(l.unarchive(uid), state.New(uid, time.Now())))
+	}
 	return nil
+}
+
+// use reports whether the pod is in memory, and keeps it from the archive for a while.
+func (l *Ledger) use(uid string) bool {
+	e := l.entry(uid)
+	if e == nil {
+		return false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.used.Store(new(time.Now()))
+	return !e.dropped
 }
 
 // Step takes a pod through state.Step, or returns nil if there is no such pod.
@@ -177,36 +197,35 @@ func (l *Ledger) Step(uid string, observe func() state.Observation, in state.Inp
 	if e.dropped {
 		return nil, state.Effects{}
 	}
-	was := e.pod.Load()
-	p, effects := state.Step(was, observe(), in, time.Now())
+	was, node, now := e.pod.Load(), observe(), time.Now()
+	p, effects := state.Step(was, node, in, now)
+	e.used.Store(&now)
 	// Whoever sees the new pod must find the change queued, and owed.
 	if change := l.queue(uid, p); effects.Sync == state.BeforeReplying {
 		e.owed.Store(change)
-		l.owe(change)
 	}
 	l.publish(e, was, p)
 	return p, effects
 }
 
-// FlushOwed waits for the changes that must be on disk before a reply about the
-// pod with this UID, or with "" about any pod.
+// FlushOwed waits for the changes that must be on disk before a reply about the pod with this UID.
 func (l *Ledger) FlushOwed(uid string) {
 	if e := l.entry(uid); e != nil {
 		l.wait(e.owed.Load())
-	} else {
-		l.wait(l.owed.Load())
 	}
 }
 
 // Drop deletes a pod's record, unless it has changed since p was handed out.
-func (l *Ledger) Drop(p *state.Pod) bool {
+func (l *Ledger) Drop(p *state.Pod) bool { return l.drop(p, func(*entry) bool { return true }) }
+
+func (l *Ledger) drop(p *state.Pod, may func(*entry) bool) bool {
 	e := l.entry(p.UID())
 	if e == nil {
 		return false
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.dropped || e.pod.Load() != p {
+	if e.dropped || e.pod.Load() != p || !may(e) {
 		return false
 	}
 	e.dropped = true

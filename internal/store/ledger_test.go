@@ -138,9 +138,6 @@ func TestAReplyWaitsOnlyForWhatItsOwnPodOwes(t *testing.T) {
 		d.expect(t, "for the idle pod")
 		l.FlushOwed("ended")
 		d.expect(t, "for the pod that ended", "ended", "idle")
-		finish(t, l, "later", 3)
-		l.FlushOwed("")
-		d.expect(t, "for a list", "ended", "idle", "later")
 	})
 }
 

@@ -44,8 +44,8 @@ type writer struct {
 
 	dirtied, hurry, quit, stopped chan struct{}
 
-	// Changes are numbered in order: the last that is on disk, and the last that a reply must wait for.
-	written, owed, commits atomic.Uint64
+	// Changes are numbered in order. written is the last that is on disk.
+	written, commits atomic.Uint64
 
 	queueMu sync.Mutex
 	dirty   map[string]*state.Pod
@@ -118,12 +118,6 @@ func (w *writer) queue(uid string, p *state.Pod) uint64 {
 	w.queued++
 	signal(w.dirtied)
 	return w.queued
-}
-
-func (w *writer) owe(change uint64) {
-	w.queueMu.Lock()
-	defer w.queueMu.Unlock()
-	w.owed.Store(max(change, w.owed.Load()))
 }
 
 // Flush waits until every change so far is on disk, or the disk has failed.

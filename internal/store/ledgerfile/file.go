@@ -1,15 +1,18 @@
-// Package ledgerfile keeps the ledger's records in one bbolt file, of format 1:
+// Package ledgerfile keeps the ledger's records in one bbolt file:
 //
 //	meta/format     the format version, in decimal
 //	meta/machine    the machine id of the node that wrote it
 //	pods/<uid>      CRC-32C of the text (4 bytes, big-endian), then the text
+//	patches/<uid>N  the pod's Nth patch, where N is one byte
 //
+// It is of format 2 while it has patches, which is never after Close, and otherwise of format 1.
 // A change that an older release would misread needs a new version. One flipped
 // bit turns "1" into "3", "5" or "9", so every version after "2" must prove
 // itself by a further key, meta/format-proof, which format 1 never has.
 package ledgerfile
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -47,6 +50,8 @@ type File struct {
 	info          fs.FileInfo // of the file that was loaded or made
 	txid          uint64      // its last commit, or 0 if it has to be made anew
 	bad           error       // why it must be set aside first
+	patched       bool
+	shrinkAfter   time.Time
 }
 
 // Open fails only if another instance holds dir, the file's format is newer, or dir can never be
@@ -102,7 +107,7 @@ func (f *File) Load() (map[string][]byte, error) {
 	case w.metas == 1:
 		f.log.Warn("a meta page of the ledger is unreadable, as after a power cut: the last commit may be lost", zap.String("path", f.path))
 	}
-	f.info, f.txid = w.info, w.txid
+	f.info, f.txid, f.patched = w.info, w.txid, len(w.patches) > 0
 	return w.records, nil
 }
 
@@ -132,8 +137,12 @@ func (f *File) Commit(changes map[string][]byte, all func() map[string][]byte) (
 		f.info, f.bad = w.info, cmp.Or(f.bad, w.damage, errors.New("it was replaced while in use"))
 	case f.txid != 0 && f.bad == nil:
 		maps.DeleteFunc(records, func(uid string, text []byte) bool { return slices.Equal(text, w.records[uid]) })
-		if err = f.write(f.path, records); !errors.Is(err, ErrDamaged) {
-			return err == nil && len(records) > 0, err
+		changed := len(records) > 0
+		if err = f.write(f.path, records, w.toPatches(records)); err == nil && changed {
+			f.shrink(all)
+		}
+		if !errors.Is(err, ErrDamaged) {
+			return err == nil && changed, err
 		}
 		f.bad = err
 	}
@@ -145,8 +154,29 @@ func (f *File) Commit(changes map[string][]byte, all func() map[string][]byte) (
 	return err == nil, err
 }
 
+// shrink writes a large file anew once three quarters of it are free, as bbolt never gives pages back.
+func (f *File) shrink(all func() map[string][]byte) {
+	const large = 4 << 20
+	info, err := os.Stat(f.path)
+	if err != nil || info.Size() <= large || time.Now().Before(f.shrinkAfter) {
+		return
+	}
+	var used int64
+	_ = f.db.View(func(tx *bolt.Tx) error { used = tx.Size() - int64(f.db.Stats().FreeAlloc); return nil })
+	if used >= info.Size()/4 {
+		return
+	}
+	txid, patched := f.txid, f.patched
+	if err := f.replace(all()); err != nil {
+		f.log.Warn("the ledger's file stays larger than it need be", zap.Error(err))
+		if _, f.shrinkAfter = f.closeDB(), time.Now().Add(time.Hour); os.SameFile(f.info, info) {
+			f.txid, f.patched, _ = txid, patched, os.Remove(f.path+".new")
+		}
+	}
+}
+
 // write makes one commit. bbolt's panic on a bad page, or a fault in its mapping, is damage.
-func (f *File) write(path string, records map[string][]byte) (err error) {
+func (f *File) write(path string, records, patches map[string][]byte) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil { // bbolt may hold its own locks for good, so it is not closed
@@ -156,25 +186,48 @@ func (f *File) write(path string, records map[string][]byte) (err error) {
 	if f.db == nil {
 		f.db, err = openBolt(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
 	}
-	if err != nil || path == f.path && len(records) == 0 {
+	if err != nil || path == f.path && len(records)+len(patches) == 0 {
 		return err
 	}
 	return f.db.Update(func(tx *bolt.Tx) error {
 		txid := uint64(tx.ID())
-		tx.OnCommit(func() { f.txid = txid })
 		pods, err := tx.CreateBucketIfNotExists([]byte("pods"))
 		if meta, _ := tx.CreateBucket([]byte("meta")); meta != nil { // only in a new file
 			err = errors.Join(err, meta.Put([]byte("format"), []byte("1")), meta.Put([]byte("machine"), []byte(f.machine)))
 		}
-		for _, uid := range slices.Sorted(maps.Keys(records)) { // unsorted, a large commit takes quadratic time
-			if records[uid] == nil {
-				err = cmp.Or(err, pods.Delete([]byte(uid)))
-			} else {
-				err = cmp.Or(err, pods.Put([]byte(uid), sealed(records[uid])))
-			}
+		if err = cmp.Or(err, store(pods, records, sealed)); err == nil && len(patches) > 0 {
+			err = storePatches(tx, patches)
 		}
+		patched := tx.Bucket([]byte("patches")) != nil
+		tx.OnCommit(func() { f.txid, f.patched = txid, patched })
 		return err
 	})
+}
+
+func store(bucket *bolt.Bucket, values map[string][]byte, encode func([]byte) []byte) (err error) {
+	for _, key := range slices.Sorted(maps.Keys(values)) { // unsorted, a large commit takes quadratic time
+		if values[key] == nil {
+			err = cmp.Or(err, bucket.Delete([]byte(key)))
+		} else {
+			err = cmp.Or(err, bucket.Put([]byte(key), encode(values[key])))
+		}
+	}
+	return err
+}
+
+func storePatches(tx *bolt.Tx, patches map[string][]byte) error {
+	bucket, err := tx.CreateBucketIfNotExists([]byte("patches"))
+	if err != nil {
+		return err
+	}
+	format := "2"
+	if err = store(bucket, patches, bytes.Clone); err != nil {
+		return err
+	}
+	if first, _ := bucket.Cursor().First(); first == nil {
+		format, err = "1", tx.DeleteBucket([]byte("patches"))
+	}
+	return cmp.Or(err, tx.Bucket([]byte("meta")).Put([]byte("format"), []byte(format)))
 }
 
 // replace makes a file aside and renames it. A bad one is set aside by a second
@@ -183,9 +236,9 @@ func (f *File) replace(records map[string][]byte) (err error) {
 	fresh, aside := f.path+".new", f.path+".set-aside-"+time.Now().UTC().Format("20060102T150405.000000000Z")
 	if _, err = f.closeDB(), os.Remove(fresh); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
-	} else if err = f.write(fresh, records); err != nil {
+	} else if err = f.write(fresh, records, nil); err != nil {
 		return err
-	} else if err = f.write(fresh, nil); err != nil { // puts the records under both meta pages, so that either may be lost
+	} else if err = f.write(fresh, nil, nil); err != nil { // puts the records under both meta pages, so that either may be lost
 		return err
 	}
 	if f.bad != nil {
@@ -213,7 +266,11 @@ func (f *File) closeDB() (err error) {
 // Close lets go of the file and the state directory.
 func (f *File) Close() error {
 	defer f.dir.Close() // only opened to be locked, and perhaps nil
-	return f.closeDB()
+	var err error
+	if f.patched && f.bad == nil {
+		err = f.fold()
+	}
+	return errors.Join(err, f.closeDB())
 }
 
 // SetAside lists the ledgers in dir that were set aside.

@@ -35,6 +35,7 @@ type walk struct {
 	claimed                map[uint64]bool // pages in use
 	others                 []uint64        // pages that are free or continue one: claimed last, lest a wrong one hide records
 	records                map[string][]byte
+	patches                map[string][][]byte
 	foreign                bool
 	flaws                  []string
 	damage, err            error // the flaws summed up; a failure to read
@@ -43,7 +44,7 @@ type walk struct {
 // read walks the file at path, and tries a few times. After an error nothing is known of its records.
 func read(path, machine string, only []string, valid func(string, []byte) error) (w *walk, err error) {
 	for try := 0; try == 0 || try < 3 && err != nil; try++ {
-		w = &walk{only: only, claimed: map[uint64]bool{}, records: map[string][]byte{}}
+		w = &walk{only: only, claimed: map[uint64]bool{}, records: map[string][]byte{}, patches: map[string][][]byte{}}
 		if w.file, err = os.Open(path); err != nil {
 			continue
 		}
@@ -62,8 +63,12 @@ func (w *walk) ledger(machine string, valid func(string, []byte) error) error {
 	buckets, meta, root := map[string][]byte{}, map[string]string{}, w.begin()
 	w.tree(root, w.page(root), nil, bucketFlag, func(name string, value []byte) { buckets[name] = value })
 	w.bucket(buckets["meta"], func(key string, value []byte) { meta[key] = string(value) })
-	if _, proof := meta["format-proof"]; meta["format"] == "2" || proof && meta["format"] != "1" {
-		return fmt.Errorf("ledger %s: %w: its format is %.8s, and this release reads up to 1", w.file.Name(), errNewer, meta["format"])
+	format := "1"
+	if len(buckets) > 2 {
+		format = "2"
+	}
+	if _, proof := meta["format-proof"]; meta["format"] != format && (meta["format"] == "2" && len(w.flaws) == 0 || proof) {
+		return fmt.Errorf("ledger %s: %w: its format is %.8s, of a kind that this release does not know", w.file.Name(), errNewer, meta["format"])
 	}
 	// Machine ids are random, so one that is a single bit away from ours is ours.
 	writer, named := meta["machine"]
@@ -72,14 +77,34 @@ func (w *walk) ledger(machine string, valid func(string, []byte) error) error {
 		apart += bits.OnesCount8(writer[i] ^ machine[i])
 	}
 	w.foreign = apart > 1 && writer != "" && machine != "" && len(w.flaws) == 0
-	w.expect(meta["format"] == "1" && named && apart != 1, "its format version or machine id is garbled")
+	w.expect(meta["format"] == format && named && apart != 1, "its format version or machine id is garbled")
+	if only := w.only; format == "2" {
+		w.only = nil // they are few
+		w.bucket(buckets["patches"], func(key string, patch []byte) {
+			uid := key[:max(0, len(key)-1)]
+			w.expect(key == patchKey(uid, len(w.patches[uid])), "a patch of pod %.64s is out of place", uid)
+			w.patches[uid] = append(w.patches[uid], patch)
+		})
+		w.only = only
+	}
+	patched := 0
 	w.bucket(buckets["pods"], func(uid string, value []byte) {
-		if text := value[min(crc32.Size, len(value)):]; w.expect(string(sealed(text)) == string(value), "the record of pod %.64s fails its checksum", uid) {
+		text := value[min(crc32.Size, len(value)):]
+		sound := string(sealed(text)) == string(value)
+		if patches := w.patches[uid]; len(patches) > 0 && (w.only == nil || slices.Contains(w.only, uid)) {
+			for _, patch := range patches {
+				text = apply(text, patch)
+				sound = sound && text != nil
+			}
+			patched++
+		}
+		if w.expect(sound, "the record of pod %.64s fails its checksum", uid) {
 			if err := valid(uid, text); w.expect(err == nil, "the record of pod %.64s: %v", uid, err) {
 				w.records[uid] = slices.Clone(text)
 			}
 		}
 	})
+	w.expect(w.only != nil || patched == len(w.patches), "a patch is of no pod")
 	// Each page is either used once or free. If not, records were cut off, or a commit would overwrite some.
 	for _, id := range w.others {
 		w.claim(id)
