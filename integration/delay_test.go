@@ -68,7 +68,9 @@ func fillLedger(n *node.Node, pods int) {
 		task, _ := ledger.Pod(uid).Task()
 		ledger.Step(uid, stopped, state.ReclaimTried{Task: task, Holdings: nothing, Done: state.Actions()})
 	}
-	n.Await("the ledger to be written", func() bool { return ledger.Sync() == nil })
+	n.Await("the pods to be archived", func() bool {
+		return ledger.Archive(context.Background(), time.Hour, nil) == nil && len(ledger.Pods()) == 0 && ledger.Sync() == nil
+	})
 	n.Must(ledger.Close())
 }
 

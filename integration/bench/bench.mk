@@ -1,6 +1,6 @@
 .PHONY: bench bench-go bench-delay
 
-bench: ## Measure the proxy against the direct call, on a real containerd (ARGS='-only Relist')
+bench: ## Measure what the proxy costs and saves, in pairs (needs root; ARGS='-only Relist')
 	CGO_ENABLED=0 go run ./integration/bench $(ARGS)
 
 bench-go: ## Run the Go benchmarks: wire scanner, list merge and store, at two sizes

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -32,6 +35,9 @@ const (
 	ways
 )
 
+func wayOf(measured bool) way { return map[bool]way{true: proxied, false: direct}[measured] }
+
+// bench is a node with a real runtime.
 type bench struct {
 	*node.Node
 
@@ -39,6 +45,16 @@ type bench struct {
 	pods    int
 	// resident is the id of one of the residents' containers.
 	resident string
+	idle     []row
+}
+
+func newBench(t node.T) *bench {
+	b := &bench{Node: node.Start(t, node.Config{Protected: true})}
+	log.Printf("starting %d pods of 2 containers under a kubelet", residents)
+	b.populate()
+	b.idle = b.footprint()
+	b.quiet()
+	return b
 }
 
 // populate has a real kubelet start the residents, so that lists are of real size.
@@ -58,7 +74,7 @@ func (b *bench) populate() {
 }
 
 // footprint watches the proxy under a kubelet that has nothing to do.
-func (b *bench) footprint() string {
+func (b *bench) footprint() []row {
 	metric := func(series string) float64 { return b.Metric(metrics, series) }
 	if metric(`cri_ledger_source_synced{source="api-server"}`) != 1 {
 		b.Must(errors.New("the API watch is not on"))
@@ -68,17 +84,23 @@ func (b *bench) footprint() string {
 	time.Sleep(idleFor)
 	commits, cpu = metric("cri_ledger_store_commits_total")-commits, metric("process_cpu_seconds_total")-cpu
 
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.Process(node.Proxy).Pid))
-	b.Must(err)
-	megabytes := func(field string) (kib float64) {
-		_, rest, _ := strings.Cut(string(status), field+":")
-		_, err := fmt.Sscan(rest, &kib)
-		b.Must(err)
-		return kib * 1024 / 1e6
+	return []row{
+		figure("Resident with 110 pods and the API watch on", "MB", 40, megabytes(b.Node, node.Proxy, "status", "VmRSS:")),
+		figure("Commits in 30 idle seconds", "", 0, commits), figure("CPU in that time", "% of a core", noTarget, 100*cpu/idleFor.Seconds()),
 	}
-	return fmt.Sprintf("With %d pods and the API watch on: %.1f MB resident (target 40), of which %.1f MB anonymous; %.1f MB at the peak.\n"+
-		"Idle for %s under the kubelet: %.0f writes to the ledger (target 0), %.2f%% of a core.",
-		residents, megabytes("VmRSS"), megabytes("RssAnon"), megabytes("VmHWM"), idleFor, commits, 100*cpu/idleFor.Seconds())
+}
+
+// megabytes reads a field of one of a daemon's files in /proc.
+func megabytes(n *node.Node, daemon, file, field string) (size float64) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", n.Process(daemon).Pid, file))
+	n.Must(err)
+	_, rest, _ := strings.Cut(string(text), "\n"+field)
+	line, _, _ := strings.Cut(rest, "\n")
+	_, err = fmt.Sscan(line, &size)
+	if n.Must(err); strings.HasSuffix(line, "kB") {
+		size *= 1024
+	}
+	return size / 1e6
 }
 
 // quiet leaves the residents running with nothing else on the node, and opens the three ways.
@@ -92,6 +114,16 @@ func (b *bench) quiet() {
 	b.Link(self, relayName)
 	b.StartDaemon(relayName, func() bool { return b.Exists(relaySocket) }, relayName, relaySocket, b.RuntimeSocket())
 	b.clients = [ways]node.CRI{direct: b.Direct(), relayed: b.CRI(relaySocket), proxied: b.CRI(b.ProxySocket())}
+	b.resident = b.Direct().Containers()[0].GetId()
+	if *against != "" {
+		const socket = "/run/other.sock"
+		other, err := filepath.Abs(*against)
+		b.Must(err)
+		b.Link(other, "other")
+		command := b.ProxyCommand("--listen", socket, "--state-dir", "/var/lib/other", "--reclaim-grace", "0s")
+		b.StartDaemon("other", func() bool { return b.Exists(socket) }, append([]string{"other"}, command[1:]...)...)
+		b.clients[direct] = b.CRI(socket)
+	}
 }
 
 // pod is one that the benchmark has started.
@@ -112,4 +144,14 @@ func start(c node.CRI, config *runtimeapi.PodSandboxConfig, containers int, scri
 		p.containers = append(p.containers, c.RunContainer(p.sandbox, config, fmt.Sprint("c", i), script))
 	}
 	return p
+}
+
+func (p pod) stop(n *node.Node, c node.CRI) {
+	_, err := c.StopPodSandbox(context.Background(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: p.sandbox})
+	n.Must(err)
+}
+
+func (p pod) remove(n *node.Node, c node.CRI) {
+	_, err := c.RemovePodSandbox(context.Background(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: p.sandbox})
+	n.Must(err)
 }

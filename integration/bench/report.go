@@ -4,56 +4,105 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"text/tabwriter"
 	"time"
 )
 
-// parts is how many stretches a run is cut into, to show how far a ratio spreads.
-const parts = 3
-
-// result holds each way's samples, in the order in which they were taken.
-type result struct {
-	target
-	samples [ways][]time.Duration
+// A row is pairs of samples. With no base it is one figure, which no machine's speed bears on.
+type row struct {
+	name, unit string
+	// target is the most that the ratio or the figure should be, or negative if there is none.
+	target         float64
+	base, measured []float64
 }
 
-// quantile is by nearest rank.
-func quantile(samples []time.Duration, q float64) time.Duration {
-	return slices.Sorted(slices.Values(samples))[int(math.Ceil(q*float64(len(samples))))-1]
+const noTarget = -1
+
+func ratio(name, unit string, target float64) row { return row{name: name, unit: unit, target: target} }
+
+func figure(name, unit string, target, value float64) row {
+	return row{name: name, unit: unit, target: target, measured: []float64{value}}
 }
 
-func ratio(of, to []time.Duration) float64 {
-	return float64(quantile(of, 0.5)) / float64(quantile(to, 0.5))
-}
-
-// spread returns a way's ratio of medians, and its range over the stretches of the run.
-func (r result) spread(w way) string {
-	var ratios []float64
-	for i, n := 0, len(r.samples[w]); i < parts; i++ {
-		from, to := i*n/parts, (i+1)*n/parts
-		ratios = append(ratios, ratio(r.samples[w][from:to], r.samples[direct][from:to]))
-	}
-	return fmt.Sprintf("%.2f (%.2f–%.2f)", ratio(r.samples[w], r.samples[direct]), slices.Min(ratios), slices.Max(ratios))
-}
-
-func (r result) times(w way) string {
-	ms := func(q float64) float64 { return float64(quantile(r.samples[w], q)) / float64(time.Millisecond) }
-	digits := max(0, 2-int(math.Floor(math.Log10(ms(0.5)))))
-	return fmt.Sprintf("%.*f / %.*f", digits, ms(0.5), digits, ms(0.99))
-}
-
-func report(out io.Writer, results []result) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "WORK\tSAMPLES\tDIRECT\tBYTE RELAY\tCRI-LEDGER\tRELAY RATIO\tRATIO\tTARGET")
-	for _, r := range results {
-		verdict := "holds"
-		if ratio(r.samples[proxied], r.samples[direct]) > r.ratio {
-			verdict = "MISSED"
+// compare fills rows with so many pairs. A turn yields a sample for each row.
+// Each side goes first in half of the pairs, and chance decides in which.
+func compare(pairs int, turn func(measured bool) []float64, rows ...row) []row {
+	for _, n := range rand.Perm(pairs) {
+		for _, measured := range []bool{n%2 == 0, n%2 != 0} {
+			for i, sample := range turn(measured) {
+				if measured {
+					rows[i].measured = append(rows[i].measured, sample)
+				} else {
+					rows[i].base = append(rows[i].base, sample)
+				}
+			}
 		}
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\t%s\t%.2f %s\n", r.name, len(r.samples[direct]),
-			r.times(direct), r.times(relayed), r.times(proxied), r.spread(relayed), r.spread(proxied), r.ratio, verdict)
 	}
-	fmt.Fprintln(table, "\nTimes are median / 99th percentile, in ms. Ratios are of medians, with their range over thirds of the run.")
+	return rows
+}
+
+// timed returns milliseconds.
+func timed(do func()) float64 {
+	began := time.Now()
+	do()
+	return time.Since(began).Seconds() * 1000
+}
+
+// typical is the median time of so many turns.
+func typical(turns int, do func()) float64 {
+	samples := make([]float64, turns)
+	for i := range samples {
+		samples[i] = timed(do)
+	}
+	return median(samples)
+}
+
+func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
+
+func mean(samples []float64) (sum float64) {
+	for _, sample := range samples {
+		sum += sample
+	}
+	return sum / float64(len(samples))
+}
+
+// interval returns the geometric mean of the pairs' ratios, and its 95% confidence interval.
+func (r row) interval() (ratio, low, high float64) {
+	var logs, squares []float64
+	for i, base := range r.base {
+		logs = append(logs, math.Log(r.measured[i]/base))
+	}
+	centre, freedom := mean(logs), float64(len(logs)-1)
+	for _, l := range logs {
+		squares = append(squares, (l-centre)*(l-centre))
+	}
+	// Student's t by its series, which is within 1% from three degrees of freedom on.
+	t := 1.96 + 2.372/freedom + 2.823/math.Pow(freedom, 2) + 2.556/math.Pow(freedom, 3) + 1.8/math.Pow(freedom, 4)
+	margin := t * math.Sqrt(mean(squares)/freedom)
+	return math.Exp(centre), math.Exp(centre - margin), math.Exp(centre + margin)
+}
+
+func (r row) String() string {
+	value, cells := r.measured[0], fmt.Sprintf("\t\t%.4g %s\t", r.measured[0], r.unit)
+	if r.base != nil {
+		var low, high float64
+		value, low, high = r.interval()
+		cells = fmt.Sprintf("%d\t%.4g %s\t%.4g %s\t%.3f (%.3f–%.3f)", len(r.base), median(r.base), r.unit, median(r.measured), r.unit, value, low, high)
+	}
+	verdict := fmt.Sprint(r.target, map[bool]string{true: " holds", false: " MISSED"}[value <= r.target])
+	if r.target == noTarget {
+		verdict = ""
+	}
+	return r.name + "\t" + cells + "\t" + verdict
+}
+
+func report(out io.Writer, rows []row) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "WORK\tPAIRS\tBASE\tMEASURED\tRATIO (95% INTERVAL)\tAT MOST")
+	for _, r := range rows {
+		fmt.Fprintln(table, r)
+	}
 	return table.Flush()
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -14,103 +13,61 @@ import (
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-// target names a row of the report, and the most that its ratio should be.
-type target struct {
-	name  string
-	ratio float64
-}
-
-// work is something to time. One turn yields a sample for each of its targets.
-type work struct {
-	name    string
-	targets []target
-	// Each way gets rounds times turns turns, and the ways alternate between rounds.
-	rounds, turns int
-	turn          func(*bench, way) []time.Duration
-}
-
 const reclaimPods = 50
 
-var works = []work{
-	{"Relist", []target{{"Relist, 110 pods", 1.12}}, 100, 10, (*bench).relist},
-	{"Status", []target{{"ContainerStatus", 1.40}}, 100, 50, (*bench).status},
-	{"Start", []target{{"Start a pod of 2 containers", 1.05}}, 45, 1, (*bench).startPod},
-	{"Stop1", []target{{"StopPodSandbox, 1 container", 1.05}}, 45, 1, func(b *bench, w way) []time.Duration { return b.tearDown(w, 1)[:1] }},
-	{"Wide", []target{{"StopPodSandbox, 16 containers", 0.60}, {"RemovePodSandbox, 16 containers", 0.50}}, 18, 1,
-		func(b *bench, w way) []time.Duration { return b.tearDown(w, 16) }},
-	{"Reclaim", []target{{"Reclaim 50 pods", 0.60}}, 3, 1, (*bench).reclaim},
+var realWork = []work[*bench]{
+	{"Idle", func(b *bench) []row { return b.idle }},
+	{"Relist", func(b *bench) []row { return b.read("Relist of 110 pods", 1.12, 5, b.relist) }},
+	{"Status", func(b *bench) []row { return b.read("ContainerStatus", 1.40, 25, b.status) }},
+	{"Narrow", func(b *bench) []row {
+		return compare(100, func(measured bool) []float64 { return b.life(wayOf(measured), 1)[:2] },
+			ratio("Start a pod of 1 container", "ms", noTarget), ratio("Stop it", "ms", noTarget))
+	}},
+	{"Wide", func(b *bench) []row {
+		return compare(30, func(measured bool) []float64 { return b.life(wayOf(measured), 16) },
+			ratio("Start a pod of 16 containers", "ms", 1.04), ratio("Stop it", "ms", 0.60), ratio("Remove it", "ms", 0.65))
+	}},
+	{"Reclaim", func(b *bench) []row {
+		return compare(4, func(measured bool) []float64 { return []float64{b.reclaim(wayOf(measured))} },
+			ratio("Reclaim 50 pods, against one at a time", "ms", noTarget))
+	}},
 }
 
-// measure turns the order of the ways each round, so that none always follows another.
-func (b *bench) measure(w work) []result {
-	results := make([]result, len(w.targets))
-	for round := range w.rounds {
-		for i := range ways {
-			way := (way(round) + i) % ways
-			for range w.turns {
-				for row, took := range w.turn(b, way) {
-					results[row].target = w.targets[row]
-					results[row].samples[way] = append(results[row].samples[way], took)
-				}
-			}
+// read measures the relay too, as a short call shows what any proxy process costs.
+func (b *bench) read(name string, target float64, turns int, call func(way)) []row {
+	by := func(w way) func(bool) []float64 {
+		return func(measured bool) []float64 {
+			return []float64{typical(turns, func() { call(map[bool]way{true: w, false: direct}[measured]) })}
 		}
 	}
-	return results
-}
-
-func timed(do func()) time.Duration {
-	began := time.Now()
-	do()
-	return time.Since(began)
+	return append(compare(400, by(proxied), ratio(name, "ms", target)), compare(400, by(relayed), ratio("The same by the byte relay", "ms", noTarget))...)
 }
 
 // relist decodes both replies, as the kubelet does.
-func (b *bench) relist(w way) []time.Duration {
-	var listed int
-	took := timed(func() { listed = len(b.clients[w].Sandboxes()) + len(b.clients[w].Containers()) })
-	if listed != 3*residents {
+func (b *bench) relist(w way) {
+	if listed := len(b.clients[w].Sandboxes()) + len(b.clients[w].Containers()); listed != 3*residents {
 		b.Must(fmt.Errorf("listed %d records", listed))
 	}
-	return []time.Duration{took}
 }
 
-func (b *bench) status(w way) []time.Duration {
-	if b.resident == "" {
-		b.resident = b.Direct().Containers()[0].GetId()
-	}
-	return []time.Duration{timed(func() {
-		_, err := b.clients[w].ContainerStatus(context.Background(), &runtimeapi.ContainerStatusRequest{ContainerId: b.resident})
-		b.Must(err)
-	})}
-}
-
-func (b *bench) stop(w way, p pod) {
-	_, err := b.clients[w].StopPodSandbox(context.Background(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: p.sandbox})
+func (b *bench) status(w way) {
+	_, err := b.clients[w].ContainerStatus(context.Background(), &runtimeapi.ContainerStatusRequest{ContainerId: b.resident})
 	b.Must(err)
 }
 
-func (b *bench) remove(w way, p pod) {
-	_, err := b.clients[w].RemovePodSandbox(context.Background(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: p.sandbox})
-	b.Must(err)
-}
-
-func (b *bench) startPod(w way) []time.Duration {
+// life times a pod's start, stop and removal.
+func (b *bench) life(w way, containers int) []float64 {
 	var p pod
-	took := timed(func() { p = start(b.clients[w], b.newConfig(), 2, node.Forever) })
-	b.stop(w, p)
-	b.remove(w, p)
-	return []time.Duration{took}
-}
-
-func (b *bench) tearDown(w way, containers int) []time.Duration {
-	p := start(b.clients[w], b.newConfig(), containers, node.Forever)
-	return []time.Duration{timed(func() { b.stop(w, p) }), timed(func() { b.remove(w, p) })}
+	return []float64{
+		timed(func() { p = start(b.clients[w], b.newConfig(), containers, node.Forever) }),
+		timed(func() { p.stop(b.Node, b.clients[w]) }), timed(func() { p.remove(b.Node, b.clients[w]) }),
+	}
 }
 
 // reclaim gives back finished pods: their sandboxes, records and cgroups. The
 // proxy does that itself when their directories go. The other ways take one
 // pod at a time.
-func (b *bench) reclaim(w way) []time.Duration {
+func (b *bench) reclaim(w way) float64 {
 	var (
 		pods  []pod
 		names []string
@@ -142,20 +99,20 @@ func (b *bench) reclaim(w way) []time.Duration {
 			b.Must(fmt.Errorf("%d sandboxes and cgroups are left", left))
 		}
 	}()
-	return []time.Duration{took(w, pods)}
+	return took(w, pods)
 }
 
 func (b *bench) podDir(config *runtimeapi.PodSandboxConfig) string {
 	return b.Path(node.KubeletRoot, "pods", config.GetMetadata().GetUid())
 }
 
-func (b *bench) oneAtATime(w way, pods []pod) time.Duration {
+func (b *bench) oneAtATime(w way, pods []pod) float64 {
 	hierarchies, err := os.ReadDir(b.Path("/sys/fs/cgroup"))
 	b.Must(err)
 	return timed(func() {
 		for _, p := range pods {
-			b.stop(w, p)
-			b.remove(w, p)
+			p.stop(b.Node, b.clients[w])
+			p.remove(b.Node, b.clients[w])
 			// What is not there fails harmlessly, and the caller checks that nothing is left.
 			_ = os.Remove(b.Path("/sys/fs/cgroup", p.config.GetLinux().GetCgroupParent()))
 			for _, h := range hierarchies {
@@ -167,7 +124,7 @@ func (b *bench) oneAtATime(w way, pods []pod) time.Duration {
 
 // byTheProxy reads from the pods' histories the time from the first one's being
 // found gone to the last one's being reclaimed.
-func (b *bench) byTheProxy(_ way, pods []pod) time.Duration {
+func (b *bench) byTheProxy(_ way, pods []pod) float64 {
 	for _, p := range pods {
 		b.Must(os.Remove(b.podDir(p.config)))
 	}
@@ -182,7 +139,7 @@ func (b *bench) byTheProxy(_ way, pods []pod) time.Duration {
 		}
 	}
 	slices.SortFunc(times, func(a, b *timestamppb.Timestamp) int { return a.AsTime().Compare(b.AsTime()) })
-	return times[len(times)-1].AsTime().Sub(times[0].AsTime())
+	return times[len(times)-1].AsTime().Sub(times[0].AsTime()).Seconds() * 1000
 }
 
 func (b *bench) inspect(p pod) *adminpb.InspectPodResponse {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fs"
@@ -11,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Disk is a file system of the node that can hang. A daemon serves it, through FUSE.
+// A Disk is a file system of the node that can hang or be slow. A daemon serves it, through FUSE.
 type Disk struct{ n *Node }
 
 // MountDisk mounts the node's one Disk on a new folder.
@@ -72,12 +73,28 @@ func runDisk() error {
 		return err
 	}
 	// With passthrough, the kernel would read and write without this process.
-	server, err := fs.Mount(os.Args[2], root, &fs.Options{
-		MountOptions: fuse.MountOptions{DirectMountStrict: true, DisabledCapabilities: fuse.CAP_PASSTHROUGH},
-	})
+	options := &fs.Options{MountOptions: fuse.MountOptions{DirectMountStrict: true, DisabledCapabilities: fuse.CAP_PASSTHROUGH}}
+	server, err := fuse.NewServer(slowSyncs{fs.NewNodeFS(root, options)}, os.Args[2], &options.MountOptions)
 	if err != nil {
 		return err
 	}
-	server.Wait()
+	server.Serve()
 	return nil
+}
+
+const syncDelay = "/run/sync-delay"
+
+// DelaySyncs has each fsync from now on take so much longer.
+func (d Disk) DelaySyncs(by time.Duration) {
+	d.n.t.Helper()
+	d.n.WriteFile(syncDelay, by.String())
+}
+
+type slowSyncs struct{ fuse.RawFileSystem }
+
+func (s slowSyncs) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	text, _ := os.ReadFile(syncDelay) // with no file there is no delay
+	delay, _ := time.ParseDuration(string(text))
+	time.Sleep(delay)
+	return s.RawFileSystem.Fsync(cancel, in)
 }
