@@ -79,7 +79,7 @@ func (r row) interval() (ratio, low, high float64) {
 		squares = append(squares, (l-centre)*(l-centre))
 	}
 	// Student's t by its series, which is within 1% from three degrees of freedom on.
-	t := 1.96 + 2.372/freedom + 2.823/math.Pow(freedom, 2) + 2.556/math.Pow(freedom, 3) + 1.8/math.Pow(freedom, 4)
+	t := 1.96 + (2.372+(2.823+(2.556+1.8/freedom)/freedom)/freedom)/freedom
 	margin := t * math.Sqrt(mean(squares)/freedom)
 	return math.Exp(centre), math.Exp(centre - margin), math.Exp(centre + margin)
 }
