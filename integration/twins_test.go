@@ -212,18 +212,22 @@ func (p *playing) strike() {
 			}
 		}
 		for _, hold := range p.holds {
-			if i+1 == p.slowStart {
-				hold.Release()
+			if i+2 == p.slowStart || i+1 == p.slowStart {
+				hold.AwaitAnother(12 * time.Second) // a kubelet tries a failed start again after ten
 			}
 		}
 		if i == p.endsAt {
 			p.endWork()
 		}
-		if b.mended {
+		if b.mended || i == len(p.blows)-1 {
 			p.mend()
 		}
+		for _, hold := range p.holds {
+			if i+1 == p.slowStart {
+				hold.Release()
+			}
+		}
 	}
-	p.mend()
 }
 
 // endWork waits for the exits only as far as the node can see them: it asks the proxy nothing.

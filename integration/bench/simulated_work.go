@@ -26,11 +26,10 @@ func (s simulation) history() []row {
 	many.churn(19000)
 	few.awaitArchived()
 	many.awaitArchived()
-	listing := timed(func() { many.count(nil) })
 	rows := []row{
-		figure("Resident with 19,000 gone pods, after a list of them all", "MB", 60, megabytes(s.Node, many.name, "status", "VmRSS:")),
-		figure("At its peak", "MB", 80, megabytes(s.Node, many.name, "status", "VmHWM:")),
-		figure("That list", "ms", noTarget, listing),
+		figure("Resident with 19,000 gone pods", "MB", 60, megabytes(s.Node, many.name, "status", "VmRSS:")),
+		figure("A list of them all", "ms", noTarget, timed(func() { many.count(nil) })),
+		figure("Resident at the peak, that list included", "MB", 80, megabytes(s.Node, many.name, "status", "VmHWM:")),
 	}
 	rows = append(rows, compare(30, func(measured bool) []float64 { return []float64{proxies[measured].restart()} },
 		ratio("Start-up until the first list, 19,000 gone pods against 1,900", "ms", 2))...)
@@ -94,7 +93,6 @@ func (s simulation) bytes() []row {
 		before := written()
 		pod := p.start(p.client, map[bool]int{true: 1000, false: 200}[measured])
 		after := written()
-		p.runtime.Lose(append(pod.containers, pod.sandbox)...)
 		pod.remove(s.Node, p.client)
 		return []float64{after - before}
 	}, ratio("Bytes written to start a pod of 1,000 containers, against 200", "MB", 6))

@@ -3,6 +3,7 @@ package node
 import (
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
@@ -92,6 +93,13 @@ func (n *Node) Hold(step Step, name string) Hold {
 func (h Hold) Await() {
 	h.n.t.Helper()
 	h.n.Await("the runtime to reach "+filepath.Base(h.file), func() bool { return h.n.Exists(h.file + ".reached") })
+}
+
+// AwaitAnother gives the runtime a while to come to the step once more.
+func (h Hold) AwaitAnother(limit time.Duration) {
+	h.n.t.Helper()
+	h.n.Must(os.RemoveAll(h.n.Path(h.file + ".reached")))
+	Within(limit, func() bool { return h.n.Exists(h.file + ".reached") })
 }
 
 // Release lets the step go on, now and from now on.
