@@ -26,10 +26,9 @@ func Connect(path string, keep func(syscall.Conn)) (*Connection, error) {
 	if err != nil || keep == nil {
 		return &Connection{unkept, unkept}, err
 	}
-	kept, err := dial(path, func(conn *net.UnixConn) (net.Conn, error) {
+	kept, err := dial(path, func(conn *net.UnixConn) net.Conn {
 		keep(conn)
-		lean, err := Lean(conn)
-		return Kept(lean, conn), err
+		return Kept(conn)
 	})
 	return &Connection{kept, unkept}, err
 }
@@ -55,16 +54,12 @@ func (r Runtime) Unkept() Runtime {
 	return r
 }
 
-// Kept returns conn with a Close that ends every copy of its socket.
-func Kept(conn net.Conn, socket *net.UnixConn) net.Conn { return keptConn{conn, socket} }
+// Kept returns the socket with a Close that ends every copy of it.
+func Kept(socket *net.UnixConn) net.Conn { return keptConn{socket} }
 
-type keptConn struct {
-	net.Conn
-
-	socket *net.UnixConn
-}
+type keptConn struct{ *net.UnixConn }
 
 // Close shuts the socket down, which its copies notice.
 func (c keptConn) Close() error {
-	return errors.Join(c.socket.CloseRead(), c.socket.CloseWrite(), c.socket.Close())
+	return errors.Join(c.CloseRead(), c.CloseWrite(), c.UnixConn.Close())
 }

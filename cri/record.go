@@ -3,7 +3,6 @@ package cri
 import (
 	"cmp"
 	"path"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -74,7 +73,7 @@ func ParseTrace(verb state.Verb, req Raw) (_ state.Trace, matters bool) {
 		t.Target = call.Pod.UID
 		return t, err == nil
 	case state.StartContainer:
-		t.Target = strings.Clone(ScanID(req))
+		t.Target = ScanID(req)
 		return t, t.Target != ""
 	case state.CreateContainer:
 		call, _, err := ParseCreate(req)

@@ -42,9 +42,8 @@ func (c *Call) Request() (Raw, error) {
 // Reply sends the client a message.
 func (c *Call) Reply(reply Raw) error { return c.Client.SendMsg(&reply) }
 
-// Finish is Reply for a unary call. It gives the reply's memory up, and that of
-// whatever was scanned from it.
-func (c *Call) Finish(reply Raw) error { return c.Client.SendMsg((*borrowed)(&reply)) }
+// Finish is Reply for a unary call.
+func (c *Call) Finish(reply Raw) error { return c.Reply(reply) }
 
 // Forward makes a unary call to the runtime under ctx, which must have the
 // values of the client's, and returns the reply unsent.
@@ -64,7 +63,7 @@ type answer struct {
 
 func (r Runtime) invoke(ctx context.Context, method string, req Raw) (*answer, error) {
 	a := &answer{}
-	return a, r.Conn.Invoke(ctx, method, &req, (*borrowed)(&a.reply), grpc.Header(&a.header), grpc.Trailer(&a.trailer), grpc.Peer(&a.peer))
+	return a, r.Conn.Invoke(ctx, method, &req, &a.reply, grpc.Header(&a.header), grpc.Trailer(&a.trailer), grpc.Peer(&a.peer))
 }
 
 // outcome tells the runtime's own no from silence. An error's code cannot: gRPC

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -25,8 +24,7 @@ type field struct {
 func (f field) isBytes(n protowire.Number) bool  { return f.num == n && f.typ == protowire.BytesType }
 func (f field) isVarint(n protowire.Number) bool { return f.num == n && f.typ == protowire.VarintType }
 
-// text shares the message's memory, and must not outlive the call.
-func (f field) text() string { return unsafe.String(unsafe.SliceData(f.bytes), len(f.bytes)) }
+func (f field) text() string { return string(f.bytes) }
 
 // walk visits each field of a message, and reports whether it is well formed.
 func walk(msg []byte, visit func(field)) bool {
@@ -113,8 +111,7 @@ func stateOf(kind state.Kind, wire int32) state.State {
 
 func (f field) int32() int32 { return int32(f.varint) } // protobuf truncates so
 
-// Item is what a scan takes from one entry of a list. Its strings share the
-// reply's memory, and must not outlive the call.
+// Item is what a scan takes from one entry of a list.
 type Item struct {
 	ID string
 	// Parent is a container's sandbox id, or a sandbox's pod UID.

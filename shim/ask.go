@@ -3,7 +3,6 @@ package shim
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
@@ -74,7 +73,7 @@ func (s *Server) searchProcesses(ctx context.Context, p *state.Pod, id string) (
 
 // adoption is the question about a list's entry that the ledger does not know.
 func (s *Server) adoption(kind state.Kind, item cri.Item) question {
-	id, parent, image := strings.Clone(item.ID), strings.Clone(item.Parent), strings.Clone(item.ImageID) // they outlive the list
+	id, parent, image := item.ID, item.Parent, item.ImageID
 	return question{topic{id: id}, func(ctx context.Context) error {
 		uid := parent
 		if kind == state.Container {
@@ -129,7 +128,7 @@ func (s *Server) find(ctx context.Context, verb state.Verb, kind state.Kind, id 
 	defer cancel()
 	err := s.relist(ctx, patiently, kind, cri.Filter{ID: id})
 	if p, r = s.ledger.Resolve(kind, id); p == nil && err != nil {
-		call := unplacedCall{verb, strings.Clone(id)}
+		call := unplacedCall{verb, id}
 		s.unplaced.Store(call, nil)
 		time.AfterFunc(time.Hour, func() { s.unplaced.Delete(call) })
 	}

@@ -2,7 +2,6 @@ package shim
 
 import (
 	"context"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -106,7 +105,7 @@ func (s *Server) driveCall(c *call, p *state.Pod, about state.Call, made cri.Mad
 	err = s.drive(c.context(), p, about, func() (ended state.CallEnded, err error) {
 		reply, ended.Outcome, err = s.forward(c)
 		if id := cri.ScanID(reply); made != nil && id != "" {
-			ended.Made = new(made(strings.Clone(id)))
+			ended.Made = new(made(id))
 			ended.Made.SandboxID = about.Target
 		}
 		return ended, err

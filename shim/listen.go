@@ -99,16 +99,15 @@ func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.A
 	if !ok {
 		return nil, nil, errors.New("not a unix socket")
 	}
-	lean, err := cri.Lean(unixConn)
 	info := peerInfo{caller: c.identify(unixConn), name: "kubelet"}
 	if info.caller == state.Other {
 		info.name = kubelet.PeerName(unixConn)
 	} else if c.keep != nil {
 		c.keep(unixConn)
 		info.kept = inflight.SocketOf(unixConn)
-		lean = cri.Kept(lean, unixConn)
+		conn = cri.Kept(unixConn)
 	}
-	return lean, info, err
+	return conn, info, nil
 }
 
 func peerOf(ctx context.Context) (info peerInfo) {

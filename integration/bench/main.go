@@ -1,5 +1,6 @@
 // Command bench measures what the proxy costs and saves. Each figure that depends
 // on the machine is a ratio of two things that are measured in pairs, in shuffled order.
+// Other builds of the proxy, given as arguments, take the place of the direct call.
 package main
 
 import (
@@ -14,10 +15,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/node"
 )
 
-var (
-	only    = flag.String("only", "", "measure only the work whose name matches this `pattern`")
-	against = flag.String("against", "", "on the real runtime, compare with this other `build` of the proxy, and not with the direct call")
-)
+var chosen = regexp.MustCompile("")
 
 // work is something to measure, on a set-up of type S.
 type work[S any] struct {
@@ -30,15 +28,15 @@ func main() {
 	if filepath.Base(os.Args[0]) == relayName {
 		log.Fatal(relay(os.Args[1], os.Args[2]))
 	}
+	flag.TextVar(chosen, "only", chosen, "measure only the work whose name matches this `pattern`")
 	flag.Parse()
-	chosen, err := regexp.Compile(*only)
-	if err != nil {
-		log.Fatal(err)
+	if flag.NArg() > 0 {
+		realWork = againstOthers(realWork, flag.Args())
 	}
 	rows := slices.Concat(
-		measure(chosen, newBench, realWork),
-		measure(chosen, newJobs, []work[jobs]{{"Jobs", jobs.measure}}),
-		measure(chosen, newSimulation, simulatedWork))
+		measure(newBench, realWork),
+		measure(newJobs, []work[jobs]{{"Jobs", jobs.measure}}),
+		measure(newSimulation, simulatedWork))
 	fmt.Println()
 	if err := report(os.Stdout, rows); err != nil {
 		log.Fatal(err)
@@ -46,7 +44,7 @@ func main() {
 }
 
 // measure makes the set-up only if some of its work is chosen, and clears it away after.
-func measure[S any](chosen *regexp.Regexp, setUp func(node.T) S, works []work[S]) (rows []row) {
+func measure[S any](setUp func(node.T) S, works []work[S]) (rows []row) {
 	if works = slices.DeleteFunc(works, func(w work[S]) bool { return !chosen.MatchString(w.name) }); len(works) == 0 {
 		return nil
 	}

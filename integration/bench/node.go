@@ -52,7 +52,9 @@ func newBench(t node.T) *bench {
 	b := &bench{Node: node.Start(t, node.Config{Protected: true})}
 	log.Printf("starting %d pods of 2 containers under a kubelet", residents)
 	b.populate()
-	b.idle = b.footprint()
+	if chosen.MatchString("Idle") {
+		b.idle = b.footprint()
+	}
 	b.quiet()
 	return b
 }
@@ -115,15 +117,29 @@ func (b *bench) quiet() {
 	b.StartDaemon(relayName, func() bool { return b.Exists(relaySocket) }, relayName, relaySocket, b.RuntimeSocket())
 	b.clients = [ways]node.CRI{direct: b.Direct(), relayed: b.CRI(relaySocket), proxied: b.CRI(b.ProxySocket())}
 	b.resident = b.Direct().Containers()[0].GetId()
-	if *against != "" {
-		const socket = "/run/other.sock"
-		other, err := filepath.Abs(*against)
-		b.Must(err)
-		b.Link(other, "other")
-		command := b.ProxyCommand("--listen", socket, "--state-dir", "/var/lib/other", "--reclaim-grace", "0s")
-		b.StartDaemon("other", func() bool { return b.Exists(socket) }, append([]string{"other"}, command[1:]...)...)
-		b.clients[direct] = b.CRI(socket)
+}
+
+// againstOthers returns the works once for each other build, which takes the direct call's place.
+func againstOthers(works []work[*bench], builds []string) (all []work[*bench]) {
+	for _, build := range builds {
+		for _, w := range works {
+			all = append(all, work[*bench]{w.name, func(b *bench) []row {
+				const other, socket = "other", "/run/other.sock"
+				program, err := filepath.Abs(build)
+				b.Must(err)
+				b.StartDaemon(other, func() bool { return b.Exists(socket) },
+					append([]string{program}, b.ProxyCommand("--listen", socket, "--state-dir", "/var/lib/other", "--reclaim-grace", "0s")[1:]...)...)
+				defer b.Stop(other)
+				b.clients[direct] = b.CRI(socket)
+				rows := w.measure(b)
+				for i := range rows {
+					rows[i].name, rows[i].target = rows[i].name+", against "+filepath.Base(build), noTarget
+				}
+				return rows
+			}})
+		}
 	}
+	return all
 }
 
 // pod is one that the benchmark has started.

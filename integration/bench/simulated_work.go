@@ -87,7 +87,8 @@ func (p *proxy) restart() float64 {
 func (s simulation) bytes() []row {
 	p := s.newProxy("bytes", "/var/lib/bytes")
 	defer s.Stop(p.name)
-	written := func() float64 { return megabytes(s.Node, p.name, "io", "write_bytes:") }
+	// This takes in sockets and the log too. write_bytes would count each large folio that is touched as written whole.
+	written := func() float64 { return megabytes(s.Node, p.name, "io", "wchar:") }
 	return compare(4, func(measured bool) []float64 {
 		p.awaitArchived()
 		before := written()

@@ -17,8 +17,11 @@ const reclaimPods = 50
 
 var realWork = []work[*bench]{
 	{"Idle", func(b *bench) []row { return b.idle }},
-	{"Relist", func(b *bench) []row { return b.read("Relist of 110 pods", 1.12, 5, b.relist) }},
-	{"Status", func(b *bench) []row { return b.read("ContainerStatus", 1.40, 25, b.status) }},
+	{"Relist", func(b *bench) []row { return read("Relist of 110 pods", 1.12, 5, proxied, b.relist) }},
+	{"Status", func(b *bench) []row { return read("ContainerStatus", 1.40, 25, proxied, b.status) }},
+	{"Relay", func(b *bench) []row {
+		return append(read("Relist by the byte relay", noTarget, 5, relayed, b.relist), read("ContainerStatus by it", noTarget, 25, relayed, b.status)...)
+	}},
 	{"Narrow", func(b *bench) []row {
 		return compare(100, func(measured bool) []float64 { return b.life(wayOf(measured), 1)[:2] },
 			ratio("Start a pod of 1 container", "ms", noTarget), ratio("Stop it", "ms", noTarget))
@@ -33,14 +36,12 @@ var realWork = []work[*bench]{
 	}},
 }
 
-// read measures the relay too, as a short call shows what any proxy process costs.
-func (b *bench) read(name string, target float64, turns int, call func(way)) []row {
-	by := func(w way) func(bool) []float64 {
-		return func(measured bool) []float64 {
-			return []float64{typical(turns, func() { call(map[bool]way{true: w, false: direct}[measured]) })}
-		}
-	}
-	return append(compare(400, by(proxied), ratio(name, "ms", target)), compare(400, by(relayed), ratio("The same by the byte relay", "ms", noTarget))...)
+// read takes the median of some turns as one sample.
+func read(name string, target float64, turns int, by way, call func(way)) []row {
+	return compare(400, func(measured bool) []float64 {
+		w := map[bool]way{true: by, false: direct}[measured]
+		return []float64{typical(turns, func() { call(w) })}
+	}, ratio(name, "ms", target))
 }
 
 // relist decodes both replies, as the kubelet does.
