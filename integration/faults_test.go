@@ -192,6 +192,7 @@ func TestACrashAtAnyPointLosesNothing(t *testing.T) {
 		_, container := r.running(name)
 		r.runtime.Exit(container, 3)
 		r.client.Containers()
+		expect(t, "the exit code at first", exitCode(r.client, container), 3)
 		r.Kill(node.Proxy)
 		r.runtime.Lose()
 		r.Resume(node.Proxy)

@@ -51,6 +51,11 @@ func TestMain(m *testing.M) {
 
 func onCRIO() bool { return os.Getenv("RUNTIME") == "crio" }
 
+// heldStartsBlockStats is so of CRI-O and containerd 1, with or without the proxy.
+func heldStartsBlockStats() bool {
+	return onCRIO() || strings.HasPrefix(os.Getenv("CONTAINERD_VERSION"), "1.")
+}
+
 func needContainerd(t *testing.T) {
 	if onCRIO() {
 		node.Skip(t, errors.New("only containerd has this fault"))
@@ -136,8 +141,8 @@ func nextCanary() string { return fmt.Sprint("canary", canaries.Add(1)) }
 // to start whatever it had meant to start before. It may not take a whole
 // relist, so that is waited for too.
 func kubeletCanary(n *node.Node) {
-	// While CRI-O holds a start, the kubelet's metrics may hang. A second pod's end takes a relist too.
-	if onCRIO() {
+	// Where the kubelet's metrics may hang, a second pod's end takes a relist too.
+	if heldStartsBlockStats() {
 		for range 2 {
 			name := nextCanary()
 			n.AddStatic(node.NewPod(name, never, "true"))

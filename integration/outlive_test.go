@@ -115,8 +115,8 @@ func keepListing(client node.CRI) (stop func() error) {
 }
 
 // blocksNewKubelet reports whether a kubelet cannot come up while a step is held. Its
-// cAdvisor asks CRI-O directly about each container, and gets no answer for one in runc start.
-func blocksNewKubelet(step node.Step) bool { return onCRIO() && step == node.RuncStart }
+// cAdvisor asks the runtime directly about each container, and may get no answer for one in runc start.
+func blocksNewKubelet(step node.Step) bool { return step == node.RuncStart && heldStartsBlockStats() }
 
 // One start ends while the kubelet is down, and the others after the next kubelet has had its turn.
 func kubeletIsKilledInStarts(t *testing.T, n *node.Node) {

@@ -54,6 +54,7 @@ func playPostMortem(t *testing.T, n *node.Node) {
 	awaitLedger(n, "main", "has lost its records", func(p *adminpb.InspectPodResponse) bool { return p.GetPod().GetTombstones() > 0 })
 	n.Run("kubectl", "delete", "pods", "--all", "--timeout", "60s")
 	awaitLedger(n, "main", "is gone and reclaimed", func(p *adminpb.InspectPodResponse) bool { return p.GetPod().GetGone() && p.GetPod().GetReclaimed() })
+	n.Await("the log's last line", func() bool { return strings.Contains(n.Run(n.LedgerCommand("logs", "main", "-c", "main")...), "out of luck") })
 	n.Run("sh", "-c", "rm -rf /var/log/pods/*")
 	n.Stop(node.Proxy)
 	n.Resume(node.Proxy)

@@ -51,9 +51,9 @@ func (containerd) load(n *Node, archive, _ string) {
 
 func (containerd) useRegistry(n *Node, address string) {
 	n.t.Helper()
-	// containerd 1.6 may know no default.
+	// containerd 1.6 may know no default, and takes no file without a host.
 	for _, host := range []string{"_default", registryHost} {
-		n.WriteFile(registryHosts+"/"+host+"/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+address))
+		n.WriteFile(registryHosts+"/"+host+"/hosts.toml", fmt.Sprintf("server = %q\n[host.%[1]q]\n", "http://"+address))
 	}
 }
 

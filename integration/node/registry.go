@@ -17,7 +17,7 @@ const imageManifest = `{"schemaVersion": 2, "mediaType": "application/vnd.oci.im
 	"config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": %q, "size": %d},
 	"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": %q, "size": %d}]}`
 
-// A SlowRegistry serves Image under every name, but holds each pull until Release.
+// A SlowRegistry serves a copy of Image under every name, but holds each pull until Release.
 type SlowRegistry struct {
 	manifest []byte
 	blobs    map[string][]byte
@@ -33,6 +33,8 @@ type pullGate struct {
 func (n *Node) StartSlowRegistry() *SlowRegistry {
 	n.t.Helper()
 	layer, config := n.imageBlobs()
+	// That gives it an id of its own. Once a kubelet from 1.35 on has pulled an id, it no longer takes that as preloaded.
+	config = append(config, '\n')
 	r := &SlowRegistry{
 		manifest: fmt.Appendf(nil, imageManifest, digest(config), len(config), digest(layer), len(layer)),
 		blobs:    map[string][]byte{digest(config): config, digest(layer): layer},

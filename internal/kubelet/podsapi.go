@@ -38,8 +38,9 @@ const (
 //
 // The kubelet sends DELETED when it has finished terminating a pod, even one
 // that it keeps, such as a completed Job's or a static pod at shutdown. It
-// sends nothing when it removes that pod later. So a pod that has ended stays
-// in the roster until the same kubelet process no longer lists it.
+// sends nothing when it removes that pod later, or one that is deleted by force and
+// cannot be stopped. So a pod that has ended or is being deleted stays in the roster
+// until the same kubelet process no longer lists it.
 type PodsAPI struct {
 	source
 	socket  string
@@ -175,7 +176,10 @@ func (w *podsWatch) apply(event *podsapi.WatchPodsEvent) error {
 	case podsapi.EventType_DELETED:
 		w.end(uid, true)
 	case podsapi.EventType_ADDED, podsapi.EventType_MODIFIED:
-		if hasEnded(pod) {
+		if w.synced && w.pods[uid] == nil && pod.DeletionTimestamp != nil {
+			return nil // statuses go on after a pod's removal, and must not bring it back
+		}
+		if hasEnded(pod) || pod.DeletionTimestamp != nil {
 			w.end(uid, w.ended[uid])
 		} else {
 			delete(w.ended, uid)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 )
 
@@ -169,6 +170,23 @@ func TestAbsenceAloneIsNoDeletion(t *testing.T) {
 	k.has()
 	w.expect("changed(c) []", "deleted(c) []")
 	w.expectLog("info synced")
+}
+
+func TestAPodThatIsDeletedByForceLeavesWithNoDeletedEventAndStaysAway(t *testing.T) {
+	t.Parallel()
+	w, root := startPodsAPI(t)
+	pod := newPod("stuck", corev1.PodRunning)
+	k := startKubelet(t, root, pod)
+	w.expect("changed() [stuck]")
+
+	pod = pod.DeepCopy()
+	pod.DeletionTimestamp = new(metav1.Now())
+	k.has()
+	k.send(podsapi.EventType_MODIFIED, pod)
+	w.expect("changed(stuck) []")
+	k.send(podsapi.EventType_MODIFIED, pod)
+	k.send(podsapi.EventType_ADDED, newPod("next", corev1.PodRunning))
+	w.expect("changed(next) [next]")
 }
 
 func TestAPodThatCannotBeDecodedEndsTheSync(t *testing.T) {

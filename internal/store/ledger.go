@@ -203,6 +203,7 @@ func (l *Ledger) Step(uid string, observe func() state.Observation, in state.Inp
 	// Whoever sees the new pod must find the change queued, and owed.
 	if change := l.queue(uid, p); effects.Sync == state.BeforeReplying {
 		e.owed.Store(change)
+		signal(l.hurry) // a prune may come before any reply does
 	}
 	l.publish(e, was, p)
 	return p, effects

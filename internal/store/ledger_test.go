@@ -131,6 +131,7 @@ func TestAReplyWaitsOnlyForWhatItsOwnPodOwes(t *testing.T) {
 		d := &disk{texts: map[string][]byte{}}
 		l := On(d, zap.NewNop())
 		defer l.Close()
+		d.takes.Store(int64(time.Millisecond))
 		must(t, l.Track("idle"))
 		l.Step("idle", unseen, state.Tick{})
 		finish(t, l, "ended", 3)
@@ -138,6 +139,9 @@ func TestAReplyWaitsOnlyForWhatItsOwnPodOwes(t *testing.T) {
 		d.expect(t, "for the idle pod")
 		l.FlushOwed("ended")
 		d.expect(t, "for the pod that ended", "ended", "idle")
+		finish(t, l, "unasked", 3)
+		time.Sleep(lazyWait / 10)
+		d.expect(t, "with no reply", "ended", "idle", "unasked")
 	})
 }
 
