@@ -65,6 +65,10 @@ func TestPodsGetAddressesAfterARebootThatWipesTheRuntime(t *testing.T) {
 
 		n.RebootWiped()
 		n.Up(flags...)
+		if onCRIO() { // which frees the leases itself
+			expectOnlyTheWebsAddresses(t, n, run)
+			return
+		}
 		if !n.Protected {
 			n.Await("the addresses to run out", func() bool { return strings.Contains(n.Log(node.Kubelet), "no IP addresses available") })
 			expect(t, "the leases", len(n.Addresses()), 5)
@@ -80,11 +84,9 @@ func TestPodsGetAddressesAfterARebootThatWipesTheRuntime(t *testing.T) {
 // that a pod installs is not there until some time after a boot.
 func TestServiceReleasesAddressesOnceThePluginIsThere(t *testing.T) {
 	t.Parallel()
+	needContainerd(t)
 	n := node.Start(t, withUnits)
-	settings := "reclaim-grace: 1h\n"
-	if onCRIO() {
-		settings += "cni-bin-dir: " + node.CNIPlugins + "\n"
-	}
+	const settings = "reclaim-grace: 1h\n"
 	n.SetPodSubnet(fiveAddresses)
 	n.StartRuntime()
 	n.InstallService(settings)

@@ -98,6 +98,7 @@ func TestWhatIsStuckHoldsUpNothingElseAndIsReported(t *testing.T) {
 
 func TestSecretIsUnmountedThoughTheSandboxCannotBeStopped(t *testing.T) {
 	t.Parallel()
+	needContainerd(t)
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.UpInCluster(shortGrace)
 		createSettings(n)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -25,8 +24,6 @@ const (
 	// openWait is how long an exit is held back for its log to be opened. The kubelet
 	// may delete the file as soon as it hears, but a slow disk must not stall it.
 	openWait = 50 * time.Millisecond
-	// A log is whole once it has not grown for settleWait, or after so many looks.
-	settleWait, maxLooks = 500 * time.Millisecond, 10
 	// backlog bounds the logs that are being opened or wait to be copied.
 	backlog = 512
 	// block is the least that a file takes on disk.
@@ -93,9 +90,6 @@ func (k *Keeper) Keep(p *state.Pod, r state.Record) {
 	go func() {
 		defer close(done)
 		if log, err := openLog(p, r.LogPath); err == nil {
-			if again, err := openLog(p, r.LogPath); err == nil {
-				go k.follow(opened{again, fileName(p.UID(), r.Name)}, sizeOf(again))
-			}
 			k.opened <- opened{log, fileName(p.UID(), r.Name)}
 		} else if <-k.slots; !errors.Is(err, fs.ErrNotExist) {
 			k.failed(fmt.Errorf("pod %s: %w", p, err))
@@ -105,32 +99,6 @@ func (k *Keeper) Keep(p *state.Pod, r state.Record) {
 	case <-done:
 	case <-time.After(openWait):
 	}
-}
-
-// follow has a log copied once more if it grows. containerd may report an exit before it has written the last lines.
-func (k *Keeper) follow(o opened, copied int64) {
-	size := copied
-	for range maxLooks {
-		time.Sleep(settleWait)
-		was := size
-		if size = sizeOf(o.log); size == was {
-			break
-		}
-	}
-	if size > copied {
-		select {
-		case k.slots <- struct{}{}:
-			k.opened <- o
-			return
-		default:
-		}
-	}
-	_ = o.log.Close() // it was only read
-}
-
-func sizeOf(log *os.File) int64 {
-	size, _ := log.Seek(0, io.SeekEnd) // the copy reports a failure
-	return size
 }
 
 func (k *Keeper) failed(err error) {

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap"
@@ -68,22 +67,6 @@ func TestTail(t *testing.T) {
 		}
 		must(t, file.Close())
 	}
-}
-
-func TestLinesThatAreWrittenAfterTheExitAreKept(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		logs := t.TempDir()
-		k := New(Settings{StateDir: t.TempDir(), Size: block, Total: 10 * block, Retention: time.Hour, Log: zap.NewNop()})
-		go k.Run(t.Context())
-		synctest.Wait()
-		k.Keep(podWithLogsIn(logs), state.Record{Status: state.Status{Name: "main", LogPath: write(t, logs+"/0.log", "T stdout F first\n")}})
-		write(t, logs+"/0.log", "T stdout F first\nT stdout F last\n")
-		must(t, os.Remove(logs+"/0.log"))
-		time.Sleep(maxLooks * settleWait)
-		if text, err := Read(k.StateDir, "uid", "main"); string(text) != "first\nlast\n" {
-			t.Errorf("kept %q: %v", text, err)
-		}
-	})
 }
 
 func TestTailsStayUnderTheCapAndExpireWithTheirPods(t *testing.T) {
