@@ -32,8 +32,10 @@ func podsWithData(n *node.Node) []*corev1.Pod {
 		node.Gate("message")+"; printf farewell >/data/last-words")
 	container := &message.Spec.Containers[0]
 	container.TerminationMessagePath = "/data/last-words"
-	container.SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
-	container.VolumeMounts[1].MountPropagation = new(corev1.MountPropagationBidirectional)
+	if !onCRIO() { // which cannot start a privileged container on the test node
+		container.SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
+		container.VolumeMounts[1].MountPropagation = new(corev1.MountPropagationBidirectional)
+	}
 
 	return []*corev1.Pod{
 		job("persistent", n.ClaimCSI(csiDriver, "own-csi")), job("inline", csiDriver.Inline()), job("local", n.ClaimLocal("own-local")),
@@ -62,7 +64,9 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 
 		finish := func(t *testing.T, n *node.Node, pod, mount string) {
 			mounts := n.Mounts(uids[pod])
-			expectIn(t, "the mounts at first", strings.Join(mounts, "\n"), mount)
+			if pod != "message" || !onCRIO() {
+				expectIn(t, "the mounts at first", strings.Join(mounts, "\n"), mount)
+			}
 			n.Open(pod)
 			awaitExit(n, pod)
 			if !n.Protected {
