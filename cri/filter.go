@@ -55,9 +55,9 @@ func (f Filter) Admits(r state.Status) bool {
 	}
 	labels, matches := layoutOf(r.Kind).statusLabels, 0
 	walk(r.Wire, func(entry field) {
-		var key, value string
-		if entry.isBytes(labels) && readText(entry.bytes, 1, &key) && readText(entry.bytes, 2, &value) {
-			if want, ok := f.Labels[key]; ok && want == value {
+		var key, value []byte
+		if entry.isBytes(labels) && readBytes(entry.bytes, 1, &key) && readBytes(entry.bytes, 2, &value) {
+			if want, ok := f.Labels[string(key)]; ok && want == string(value) {
 				matches++
 			}
 		}

@@ -1,8 +1,8 @@
 package cri
 
 import (
-	"cmp"
 	"errors"
+	"iter"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -52,11 +52,11 @@ func walk(msg []byte, visit func(field)) bool {
 	return true
 }
 
-// readText sets text to field n of a message, if it has that, and reports whether it is well formed.
-func readText(msg []byte, n protowire.Number, text *string) bool {
+// readBytes sets value to field n of a message, if it has that, and reports whether it is well formed.
+func readBytes(msg []byte, n protowire.Number, value *[]byte) bool {
 	return walk(msg, func(f field) {
 		if f.isBytes(n) {
-			*text = f.text()
+			*value = f.bytes
 		}
 	})
 }
@@ -121,39 +121,64 @@ type Item struct {
 	ImageID string
 }
 
-// ScanList returns the entries in a reply to a list call, or in those to its streaming twin.
-func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
-	stateField, whole := layoutOf(kind).itemState, true
-	scanEntry := func(entry field) {
-		if !entry.isBytes(1) {
+// entry is an Item that shares the message's memory.
+type entry struct {
+	id, parent, imageRef, imageID []byte
+	state                         int32
+}
+
+// scanEntries reports whether the replies are well formed.
+func scanEntries(kind state.Kind, replies []Raw, visit func(entry)) bool {
+	stateField, container, whole := layoutOf(kind).itemState, kind == state.Container, true
+	scanEntry := func(item field) {
+		if !item.isBytes(1) {
 			return
 		}
-		item, wire, imageRef := Item{}, int32(0), ""
-		ok := walk(entry.bytes, func(f field) {
+		var e entry
+		ok := walk(item.bytes, func(f field) {
 			switch {
 			case f.isBytes(1):
-				item.ID = f.text()
+				e.id = f.bytes
 			case f.isVarint(stateField):
-				wire = f.int32()
-			case f.isBytes(2) && kind == state.Container:
-				item.Parent = f.text()
-			case f.isBytes(5) && kind == state.Container:
-				imageRef = f.text()
-			case f.isBytes(10) && kind == state.Container:
-				item.ImageID = f.text()
+				e.state = f.int32()
+			case f.isBytes(2) && container:
+				e.parent = f.bytes
+			case f.isBytes(5) && container:
+				e.imageRef = f.bytes
+			case f.isBytes(10) && container:
+				e.imageID = f.bytes
 			case f.isBytes(2):
-				whole = readText(f.bytes, 2, &item.Parent) && whole
+				whole = readBytes(f.bytes, 2, &e.parent) && whole
 			}
 		})
-		item.State, item.ImageID = stateOf(kind, wire), cmp.Or(item.ImageID, imageRef)
-		items, whole = append(items, item), whole && ok
+		whole = whole && ok
+		visit(e)
 	}
-	for _, reply := range replies {
-		if ok := walk(reply, scanEntry); !ok || !whole {
-			return nil, errMalformed
+	return !slices.ContainsFunc(replies, func(reply Raw) bool { return !walk(reply, scanEntry) }) && whole
+}
+
+// ScanList returns the entries in a reply to a list call, or in those to its streaming twin.
+func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
+	if !scanEntries(kind, replies, func(e entry) {
+		if len(e.imageID) == 0 {
+			e.imageID = e.imageRef
 		}
+		items = append(items, Item{string(e.id), string(e.parent), stateOf(kind, e.state), string(e.imageID)})
+	}) {
+		return nil, errMalformed
 	}
 	return items, nil
+}
+
+// ScanStates is ScanList for the ids and states alone, and copies nothing.
+// A malformed list ends with an entry that has neither.
+func ScanStates(kind state.Kind, replies ...Raw) iter.Seq2[[]byte, state.State] {
+	return func(yield func([]byte, state.State) bool) {
+		more := true
+		if !scanEntries(kind, replies, func(e entry) { more = more && yield(e.id, stateOf(kind, e.state)) }) && more {
+			yield(nil, "")
+		}
+	}
 }
 
 // PartialStatus is what a scan takes from a status. It shares the message's memory.
@@ -217,11 +242,12 @@ func ScanEvent(event Raw) (exited []PartialStatus) {
 // ScanID returns field 1 of a message, where requests about one sandbox or
 // container, and the replies that make one, have its id. It is empty if the
 // message is malformed.
-func ScanID(msg Raw) (id string) {
-	if !readText(msg, 1, &id) {
+func ScanID(msg Raw) string {
+	var id []byte
+	if !readBytes(msg, 1, &id) {
 		return ""
 	}
-	return id
+	return string(id)
 }
 
 // Verbose reports whether a request has that flag set, as field number n.

@@ -2,6 +2,7 @@ package cri
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -87,6 +88,14 @@ func FuzzScan(f *testing.F) {
 			if diff := cmp.Diff(want, got); valid && (err != nil || diff != "") {
 				t.Fatalf("%s list: %v (-decoded +scanned)\n%s", kind, err, diff)
 			}
+			var states []Item
+			for id, s := range ScanStates(kind, wire) {
+				states = append(states, Item{ID: string(id), State: s})
+			}
+			same := slices.EqualFunc(got, states, func(a, b Item) bool { return a.ID == b.ID && a.State == b.State })
+			if err == nil && !same || err != nil && states[len(states)-1] != (Item{}) {
+				t.Fatalf("%s list: %v, %v, but the states are %v", kind, got, err, states)
+			}
 		}
 		var (
 			containers runtimeapi.ListContainersResponse
@@ -133,6 +142,17 @@ func BenchmarkScanList(b *testing.B) {
 			for b.Loop() {
 				if _, err := ScanList(state.Container, list); err != nil {
 					b.Fatal(err)
+				}
+			}
+		})
+		b.Run(fmt.Sprint("states=", n), func(b *testing.B) {
+			list := exampleList(b, n)
+			b.ReportAllocs()
+			for b.Loop() {
+				for id := range ScanStates(state.Container, list) {
+					if len(id) == 0 {
+						b.Fatal("the list is malformed")
+					}
 				}
 			}
 		})

@@ -29,44 +29,33 @@ type listing struct {
 // merge brings the ledger up to date with a list, and returns what the caller must
 // see besides. It asks about each entry that is new or has changed, since a list has
 // no exit codes, and about each record that the list lacks. The error is of those questions.
-func (s *Server) merge(ctx context.Context, wait time.Duration, l listing, to state.Caller) (_ iter.Seq[state.Tombstone], err error) {
-	pods, agrees := []*state.Pod(nil), false
-	if l.filter.None() {
-		pods, agrees = s.ledger.Agrees(l.kind, func(yield func(string, state.State) bool) {
-			for _, item := range l.items {
-				if !yield(item.ID, item.State) {
-					return
-				}
-			}
-		})
+func (s *Server) merge(ctx context.Context, wait time.Duration, l listing, to state.Caller) (iter.Seq[state.Tombstone], error) {
+	listed, unlisted := map[string]bool{}, map[string]bool{}
+	var questions []question
+	for _, item := range l.items {
+		listed[item.ID] = true
+		switch p, r := s.ledger.Record(l.kind, item.ID); {
+		case p == nil && item.Parent != "":
+			questions = append(questions, s.adoption(l.kind, item))
+		case p != nil && (r.State != item.State || r.Stale()):
+			questions = append(questions, s.statusOf(p.UID(), r))
+		}
 	}
-	// A list that agrees has no lost record in it, and lacks no other.
-	var listed, unlisted map[string]bool
-	if !agrees {
-		listed, unlisted = map[string]bool{}, map[string]bool{}
-		var questions []question
-		for _, item := range l.items {
-			listed[item.ID] = true
-			switch p, r := s.ledger.Record(l.kind, item.ID); {
-			case p == nil && item.Parent != "":
-				questions = append(questions, s.adoption(l.kind, item))
-			case p != nil && (r.State != item.State || r.Stale()):
-				questions = append(questions, s.statusOf(p.UID(), r))
+	for _, p := range s.podsIn(l.filter) {
+		for r := range p.Records() {
+			if r.Kind == l.kind && !r.Lost() && !listed[r.ID] && l.filter.Admits(r.Status) {
+				q := s.statusOf(p.UID(), r)
+				q.unlisted, unlisted[r.ID] = true, true
+				questions = append(questions, q)
 			}
 		}
-		for _, p := range s.podsIn(l.filter) {
-			for r := range p.Records() {
-				if r.Kind == l.kind && !r.Lost() && !listed[r.ID] && l.filter.Admits(r.Status) {
-					q := s.statusOf(p.UID(), r)
-					q.unlisted, unlisted[r.ID] = true, true
-					questions = append(questions, q)
-				}
-			}
-		}
-		err = s.ask(ctx, wait, questions)
-		pods = s.podsIn(l.filter)
 	}
+	err := s.ask(ctx, wait, questions)
+	return s.tombstones(s.podsIn(l.filter), l, to, listed, unlisted), err
+}
 
+// tombstones returns what these pods add to a list, which has the ids in listed and lacks those in unlisted.
+func (s *Server) tombstones(pods []*state.Pod, l listing, to state.Caller, listed, unlisted map[string]bool) iter.Seq[state.Tombstone] {
 	return func(yield func(state.Tombstone) bool) {
 		if s.cfg.Observe || len(pods) == 0 {
 			return
@@ -87,7 +76,7 @@ func (s *Server) merge(ctx context.Context, wait time.Duration, l listing, to st
 				return
 			}
 		}
-	}, err
+	}
 }
 
 // podsIn returns the pods whose records the filter may let through.
@@ -106,19 +95,31 @@ func (s *Server) podsIn(filter cri.Filter) []*state.Pod {
 // request or a reply is malformed it learns nothing and adds nothing.
 func (s *Server) mergeReplies(c *call, replies ...cri.Raw) iter.Seq[state.Tombstone] {
 	filter, badRequest := cri.ParseFilter(c.kind, c.req)
+	if badRequest == nil && filter.None() {
+		// A list that agrees has no lost record in it, and lacks no other.
+		if pods, agrees := s.ledger.Agrees(c.kind, cri.ScanStates(c.kind, replies...)); agrees {
+			s.sawWholeList(c)
+			return s.tombstones(pods, listing{kind: c.kind}, c.caller, nil, nil)
+		}
+	}
 	items, badReply := cri.ScanList(c.kind, replies...)
 	if badRequest != nil || badReply != nil {
 		return func(func(state.Tombstone) bool) {}
 	}
-	if now := time.Now(); filter.None() {
-		s.listedAt[c.kind].Store(&now)
-		s.runtimeAnswered(nil)
-		if c.caller != state.Other {
-			s.kubeletSeen.Store(&now)
-		}
+	if filter.None() {
+		s.sawWholeList(c)
 	}
 	tombstones, _ := s.merge(c.context(), briefly, listing{c.kind, filter, items}, c.caller) // the next list asks again
 	return tombstones
+}
+
+func (s *Server) sawWholeList(c *call) {
+	now := time.Now()
+	s.listedAt[c.kind].Store(&now)
+	s.runtimeAnswered(nil)
+	if c.caller != state.Other {
+		s.kubeletSeen.Store(&now)
+	}
 }
 
 // misdated is [state.Pod.Misdated] for every pod.

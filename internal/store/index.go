@@ -51,12 +51,12 @@ func (l *Ledger) index(e *entry, was, is *state.Pod) {
 // Agrees reports whether a whole list from the runtime, given as ids and states,
 // holds exactly the records of its kind that are not lost, as the ledger has them.
 // Then there is nothing to learn from it, and only the pods returned may add to it.
-func (l *Ledger) Agrees(kind state.Kind, list iter.Seq2[string, state.State]) (adding []*state.Pod, agrees bool) {
+func (l *Ledger) Agrees(kind state.Kind, list iter.Seq2[[]byte, state.State]) (adding []*state.Pod, agrees bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	n := 0
 	for id, listed := range list {
-		if known := l.byID[id]; known.kind != kind || known.state != listed || known.stale {
+		if known := l.byID[string(id)]; known.kind != kind || known.state != listed || known.stale {
 			return nil, false
 		}
 		n++
