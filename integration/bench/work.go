@@ -17,10 +17,10 @@ const reclaimPods = 50
 
 var realWork = []work[*bench]{
 	{"Idle", func(b *bench) []row { return b.idle }},
-	{"Relist", func(b *bench) []row { return read("Relist of 110 pods", 1.12, 5, proxied, b.relist) }},
-	{"Status", func(b *bench) []row { return read("ContainerStatus", 1.40, 25, proxied, b.status) }},
+	{"Relist", func(b *bench) []row { return read("Relist of 110 pods", 1.12, 1, proxied, b.relist) }},
+	{"Status", func(b *bench) []row { return read("ContainerStatus", 1.40, 5, proxied, b.status) }},
 	{"Relay", func(b *bench) []row {
-		return append(read("Relist by the byte relay", noTarget, 5, relayed, b.relist), read("ContainerStatus by it", noTarget, 25, relayed, b.status)...)
+		return append(read("Relist by the byte relay", noTarget, 1, relayed, b.relist), read("ContainerStatus by it", noTarget, 5, relayed, b.status)...)
 	}},
 	{"Narrow", func(b *bench) []row {
 		return compare(100, func(measured bool) []float64 { return b.life(wayOf(measured), 1)[:2] },
@@ -36,9 +36,9 @@ var realWork = []work[*bench]{
 	}},
 }
 
-// read takes the median of some turns as one sample.
+// read takes the median of some turns as one sample. A pair is short, so that a slow spell of the machine meets both its halves.
 func read(name string, target float64, turns int, by way, call func(way)) []row {
-	return compare(400, func(measured bool) []float64 {
+	return compare(3000, func(measured bool) []float64 {
 		w := map[bool]way{true: by, false: direct}[measured]
 		return []float64{typical(turns, func() { call(w) })}
 	}, ratio(name, "ms", target))
