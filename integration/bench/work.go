@@ -3,17 +3,17 @@ package main
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-const reclaimPods = 50
+const reclaimPods = 20
 
 var realWork = []work[*bench]{
 	{"Idle", func(b *bench) []row { return b.idle }},
@@ -23,16 +23,14 @@ var realWork = []work[*bench]{
 		return append(read("Relist by the byte relay", noTarget, 1, relayed, b.relist), read("ContainerStatus by it", noTarget, 5, relayed, b.status)...)
 	}},
 	{"Narrow", func(b *bench) []row {
-		return compare(100, func(measured bool) []float64 { return b.life(wayOf(measured), 1)[:2] },
-			ratio("Start a pod of 1 container", "ms", noTarget), ratio("Stop it", "ms", noTarget))
+		return b.lives(100, 1, ratio("Start a pod of 1 container", "ms", noTarget), ratio("Stop it", "ms", noTarget), ratio("Remove it", "ms", noTarget))
 	}},
 	{"Wide", func(b *bench) []row {
-		return compare(30, func(measured bool) []float64 { return b.life(wayOf(measured), 16) },
-			ratio("Start a pod of 16 containers", "ms", 1.04), ratio("Stop it", "ms", 0.60), ratio("Remove it", "ms", 0.65))
+		return b.lives(30, 16, ratio("Start a pod of 16 containers", "ms", 1.04), ratio("Stop it", "ms", 0.60), ratio("Remove it", "ms", 0.65))
 	}},
 	{"Reclaim", func(b *bench) []row {
 		return compare(4, func(measured bool) []float64 { return []float64{b.reclaim(wayOf(measured))} },
-			ratio("Reclaim 50 pods, against one at a time", "ms", noTarget))
+			ratio("Reclaim 20 pods, against one at a time", "ms", noTarget))
 	}},
 }
 
@@ -56,18 +54,36 @@ func (b *bench) status(w way) {
 	b.Must(err)
 }
 
-// life times a pod's start, stop and removal.
-func (b *bench) life(w way, containers int) []float64 {
-	var p pod
-	return []float64{
-		timed(func() { p = start(b.clients[w], b.newConfig(), containers, node.Forever) }),
-		timed(func() { p.stop(b.Node, b.clients[w]) }), timed(func() { p.remove(b.Node, b.clients[w]) }),
+// lives fills three rows with the start, stop and removal of so many pairs of pods. The two
+// of a pair take each step in turn, in an order left to chance, so that a slow spell meets both.
+func (b *bench) lives(pairs, containers int, starts, stops, removals row) []row {
+	for range pairs {
+		pods := map[way]*pod{direct: {config: b.newConfig()}, proxied: {config: b.newConfig()}}
+		steps := func(r *row, count int, step func(i int, p *pod, c node.CRI)) {
+			took := map[way]float64{}
+			for i := range count {
+				for _, n := range rand.Perm(2) {
+					w := wayOf(n == 0)
+					took[w] += timed(func() { step(i, pods[w], b.clients[w]) })
+				}
+			}
+			r.base, r.measured = append(r.base, took[direct]), append(r.measured, took[proxied])
+		}
+		steps(&starts, 1+containers, func(i int, p *pod, c node.CRI) {
+			if i == 0 {
+				p.sandbox = c.RunSandbox(p.config)
+			} else {
+				c.RunContainer(p.sandbox, p.config, fmt.Sprint("c", i), node.Forever)
+			}
+		})
+		steps(&stops, 1, func(_ int, p *pod, c node.CRI) { p.stop(b.Node, c) })
+		steps(&removals, 1, func(_ int, p *pod, c node.CRI) { p.remove(b.Node, c) })
 	}
+	return []row{starts, stops, removals}
 }
 
-// reclaim gives back finished pods: their sandboxes, records and cgroups. The
-// proxy does that itself when their directories go. The other ways take one
-// pod at a time.
+// reclaim gives back the sandboxes and cgroups of finished pods. The proxy does
+// that itself once they are sealed. The direct way takes one pod at a time.
 func (b *bench) reclaim(w way) float64 {
 	var (
 		pods  []pod
@@ -76,14 +92,6 @@ func (b *bench) reclaim(w way) float64 {
 	for range reclaimPods {
 		config := b.newConfig()
 		config.Linux.CgroupParent = "/bench/pod" + config.GetMetadata().GetUid()
-		config.Labels = map[string]string{"io.kubernetes.pod.uid": config.GetMetadata().GetUid()}
-		if w == proxied {
-			config.Annotations = map[string]string{"kubernetes.io/config.source": "api"}
-			b.Must(os.Mkdir(b.podDir(config), 0o700))
-		} else {
-			// Or the proxy, which sees these pods too, would race for their cgroups.
-			config.Linux.CgroupParent += "-direct"
-		}
 		pods, names = append(pods, start(b.clients[w], config, 1, "true")), append(names, config.GetMetadata().GetName())
 	}
 	b.Await("the containers to exit", func() bool {
@@ -91,60 +99,43 @@ func (b *bench) reclaim(w way) float64 {
 			return c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED
 		})
 	})
-	took := b.oneAtATime
+	giveBack := b.oneAtATime
 	if w == proxied {
-		took = b.byTheProxy
+		giveBack = b.byTheProxy
 	}
-	defer func() {
-		if left := len(b.Direct().Sandboxes(names...)) + len(b.Cgroups("/bench/pod")); left > 0 {
-			b.Must(fmt.Errorf("%d sandboxes and cgroups are left", left))
-		}
-	}()
-	return took(w, pods)
+	took := timed(func() { giveBack(pods) })
+	if left := b.Cgroups("/bench/pod"); len(left) > 0 {
+		b.Must(fmt.Errorf("%d cgroups are left", len(left)))
+	}
+	for _, p := range pods {
+		p.remove(b.Node, b.clients[w])
+	}
+	return took
 }
 
-func (b *bench) podDir(config *runtimeapi.PodSandboxConfig) string {
-	return b.Path(node.KubeletRoot, "pods", config.GetMetadata().GetUid())
-}
-
-func (b *bench) oneAtATime(w way, pods []pod) float64 {
+func (b *bench) oneAtATime(pods []pod) {
 	hierarchies, err := os.ReadDir(b.Path("/sys/fs/cgroup"))
 	b.Must(err)
-	return timed(func() {
-		for _, p := range pods {
-			p.stop(b.Node, b.clients[w])
-			p.remove(b.Node, b.clients[w])
-			// What is not there fails harmlessly, and the caller checks that nothing is left.
-			_ = os.Remove(b.Path("/sys/fs/cgroup", p.config.GetLinux().GetCgroupParent()))
-			for _, h := range hierarchies {
-				_ = os.Remove(b.Path("/sys/fs/cgroup", h.Name(), p.config.GetLinux().GetCgroupParent()))
-			}
-		}
-	})
-}
-
-// byTheProxy reads from the pods' histories the time from the first one's being
-// found gone to the last one's being reclaimed.
-func (b *bench) byTheProxy(_ way, pods []pod) float64 {
 	for _, p := range pods {
-		b.Must(os.Remove(b.podDir(p.config)))
-	}
-	var times []*timestamppb.Timestamp
-	for _, p := range pods {
-		name := p.config.GetMetadata().GetName()
-		b.Await(name+" to be reclaimed", func() bool { return b.inspect(p).GetPod().GetReclaimed() })
-		for _, event := range b.inspect(p).GetHistory() {
-			if event.GetKind() == "gone" || event.GetKind() == "reclaimed" {
-				times = append(times, event.GetTime())
-			}
+		p.stop(b.Node, b.clients[direct])
+		// What is not there fails harmlessly, and the caller checks that nothing is left.
+		_ = os.Remove(b.Path("/sys/fs/cgroup", p.config.GetLinux().GetCgroupParent()))
+		for _, h := range hierarchies {
+			_ = os.Remove(b.Path("/sys/fs/cgroup", h.Name(), p.config.GetLinux().GetCgroupParent()))
 		}
 	}
-	slices.SortFunc(times, func(a, b *timestamppb.Timestamp) int { return a.AsTime().Compare(b.AsTime()) })
-	return times[len(times)-1].AsTime().Sub(times[0].AsTime()).Seconds() * 1000
 }
 
-func (b *bench) inspect(p pod) *adminpb.InspectPodResponse {
-	reply, err := b.Admin().InspectPod(context.Background(), &adminpb.InspectPodRequest{Pod: p.config.GetMetadata().GetUid()})
-	b.Must(err)
-	return reply
+func (b *bench) byTheProxy(pods []pod) {
+	ctx, admin := context.Background(), b.Admin()
+	for _, p := range pods {
+		_, err := admin.SealPod(ctx, &adminpb.SealPodRequest{Pod: p.config.GetMetadata().GetUid()})
+		b.Must(err)
+	}
+	for _, p := range pods {
+		b.Await(p.config.GetMetadata().GetName()+" to be reclaimed", func() bool {
+			reply, err := admin.InspectPod(ctx, &adminpb.InspectPodRequest{Pod: p.config.GetMetadata().GetUid()})
+			return err == nil && reply.GetPod().GetReclaimed()
+		})
+	}
 }
