@@ -103,14 +103,14 @@ func (c CRI) Containers(pods ...string) []*runtimeapi.Container {
 	return slices.DeleteFunc(reply.GetContainers(), func(c *runtimeapi.Container) bool { return !isNamed(c.GetLabels()[podNameLabel], pods) })
 }
 
-// tearDown makes a call that stops or removes a sandbox. When the kubelet is
-// stopping the same one, containerd takes its network down twice at once, and
-// either call may fail. The kubelet then tries again, and so does this.
+// tearDown makes a call that stops or removes something. When the kubelet is doing
+// the same, containerd takes a network down twice at once or refuses the second
+// removal, and either call may fail. The kubelet then tries again, and so does this.
 func (c CRI) tearDown(call func() error) (err error) {
 	c.n.t.Helper()
 	Within(Patience, func() bool {
 		err = call()
-		overlapped := err != nil && networkTeardownFailed.MatchString(err.Error())
+		overlapped := err != nil && overlappingTeardown.MatchString(err.Error())
 		if overlapped {
 			c.n.t.Logf("trying again after: %v", err)
 		}
@@ -119,7 +119,7 @@ func (c CRI) tearDown(call func() error) (err error) {
 	return err
 }
 
-var networkTeardownFailed = regexp.MustCompile(`failed to (destroy|remove|check|check sandbox) network`)
+var overlappingTeardown = regexp.MustCompile(`failed to (destroy|remove|check|check sandbox) network|already in removing state`)
 
 // StopSandboxes stops every sandbox of the named pods.
 func (c CRI) StopSandboxes(pods ...string) {
@@ -144,8 +144,10 @@ func (c CRI) Prune(pods ...string) {
 	}
 	for _, container := range c.Containers(pods...) {
 		if container.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
-			_, err := c.RemoveContainer(context.Background(), &runtimeapi.RemoveContainerRequest{ContainerId: container.GetId()})
-			removed(err)
+			removed(c.tearDown(func() error {
+				_, err := c.RemoveContainer(context.Background(), &runtimeapi.RemoveContainerRequest{ContainerId: container.GetId()})
+				return err
+			}))
 		}
 	}
 	for _, sandbox := range c.Sandboxes(pods...) {
