@@ -24,6 +24,8 @@ import (
 type Journal struct {
 	dir string
 	mu  sync.Mutex // held while files are read, as that may rewrite them
+	// own has the record of each call that was begun here and is still served, by path. It saves each call the reading of all the others.
+	own sync.Map
 }
 
 // Beside returns the journal of the proxies that serve a socket.
@@ -38,7 +40,10 @@ var Now = func() time.Time {
 }
 
 // Entry is the trace of a call that this process serves.
-type Entry struct{ file *os.File }
+type Entry struct {
+	file    *os.File
+	journal *Journal
+}
 
 // record is a file's content.
 type record struct {
@@ -60,7 +65,10 @@ func (j *Journal) BeginFrom(from Origin, t state.Trace) (Entry, error) {
 		return Entry{}, cmp.Or(made, err)
 	}
 	// Until it is locked the file is empty, and so no trace.
-	return Entry{file}, errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewEncoder(file).Encode(record{t, from}))
+	if err = errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewEncoder(file).Encode(record{t, from})); err == nil {
+		j.own.Store(file.Name(), record{t, from})
+	}
+	return Entry{file, j}, err
 }
 
 // End removes the trace.
@@ -72,7 +80,12 @@ func (e Entry) End() {
 }
 
 // Leave keeps the trace, as that of a cut call.
-func (e Entry) Leave() { _ = e.file.Close() }
+func (e Entry) Leave() {
+	if e.file != nil {
+		e.journal.own.Delete(e.file.Name())
+		_ = e.file.Close()
+	}
+}
 
 // Traces returns them all. Those that are newly found to be cut get now as their time.
 func (j *Journal) Traces(now time.Time) (traces []state.Trace) {
@@ -110,7 +123,12 @@ func (j *Journal) each(visit func(path string, t record, served bool)) {
 	defer j.mu.Unlock()
 	entries, _ := os.ReadDir(j.dir) // Begin reports a folder that cannot be had
 	for _, entry := range entries {
-		file, err := os.Open(filepath.Join(j.dir, entry.Name()))
+		path := filepath.Join(j.dir, entry.Name())
+		if r, ok := j.own.Load(path); ok {
+			visit(path, r.(record), true)
+			continue
+		}
+		file, err := os.Open(path)
 		if err != nil {
 			continue // its call has ended
 		}
@@ -122,7 +140,7 @@ func (j *Journal) each(visit func(path string, t record, served bool)) {
 			// A call that ends removes its file before it lets go of the lock.
 			served := unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
 			if unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 0 {
-				visit(file.Name(), t, served)
+				visit(path, t, served)
 			}
 		}
 		_ = file.Close() // nothing was written

@@ -1,6 +1,7 @@
 package inflight
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"testing"
@@ -35,6 +36,27 @@ func TestATraceIsCutOnceItsFileIsLetGo(t *testing.T) {
 	}
 	if files, _ := os.ReadDir(socket + ".calls"); len(files) != 1 {
 		t.Errorf("files left: %v", files)
+	}
+}
+
+func TestAJournalSeesItsOwnCallsAsAnotherProcessDoes(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "socket")
+	journal := Beside(socket)
+	for id, then := range map[string]func(Entry){"served": func(e Entry) { t.Cleanup(e.End) }, "ended": Entry.End, "cut": Entry.Leave} {
+		entry, err := journal.Begin(state.Trace{Verb: state.Hook, Target: id})
+		if err != nil {
+			t.Fatal(err)
+		}
+		then(entry)
+	}
+	for reader, j := range map[string]*Journal{"its own": journal, "another": Beside(socket)} {
+		cut := map[string]bool{}
+		for _, trace := range j.Traces(Now()) {
+			cut[trace.Target] = !trace.Cut.IsZero()
+		}
+		if !maps.Equal(cut, map[string]bool{"served": false, "cut": true}) {
+			t.Errorf("%s journal has as cut: %v", reader, cut)
+		}
 	}
 }
 

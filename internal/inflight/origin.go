@@ -49,7 +49,7 @@ func (j *Journal) Adopt(socket uint64) (calls []Adopted) {
 	})
 	for _, path := range paths {
 		if file, err := os.Open(path); err == nil {
-			call := Adopted{Entry: Entry{file}}
+			call := Adopted{Entry: Entry{file, j}}
 			_, _ = unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewDecoder(file).Decode(&call.record) // it has just been read
 			calls = append(calls, call)
 		}
