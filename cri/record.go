@@ -58,9 +58,7 @@ func ParseCreate(req Raw) (state.Call, Made, error) {
 		if dir := r.GetSandboxConfig().GetLogDirectory(); dir != "" && config.GetLogPath() != "" {
 			s.LogPath = path.Join(dir, config.GetLogPath())
 		}
-		made := containerRecord(s)
-		made.ImageID = image.GetImage()
-		return made
+		return containerRecord(s)
 	}, err
 }
 

@@ -2,7 +2,6 @@ package cri
 
 import (
 	"context"
-	"encoding/json"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -102,16 +101,6 @@ func (r Runtime) Traits(ctx context.Context) (*Traits, error) {
 		t.Broadcasts, t.AwaitsName = true, true
 	}
 	return t, nil
-}
-
-// PluginDirs returns where the runtime looks for CNI plugins. containerd tells, and for others it is the usual place.
-func (r Runtime) PluginDirs(ctx context.Context) ([]string, error) {
-	reply, err := runtimeapi.NewRuntimeServiceClient(r.Conn).Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
-	config := struct{ PluginDirs []string }{[]string{"/opt/cni/bin"}}
-	if text := reply.GetInfo()["cniconfig"]; text != "" {
-		err = json.Unmarshal([]byte(text), &config)
-	}
-	return config.PluginDirs, err
 }
 
 // Events hands each of the runtime's container events to each, until the stream ends.

@@ -66,19 +66,19 @@ func readBytes(msg []byte, n protowire.Number, value *[]byte) bool {
 type layout struct {
 	itemState, itemCreatedAt, statusLabels protowire.Number
 	// itemField maps a field of a status to the same in a list item.
-	itemField [18]protowire.Number
+	itemField [14]protowire.Number
 	ended     uint64
 }
 
 var (
 	containerLayout = layout{
 		itemState: 6, itemCreatedAt: 7, statusLabels: 12,
-		itemField: [18]protowire.Number{1: 1, 2: 3, 8: 4, 9: 5, 12: 8, 13: 9, 17: 10},
+		itemField: [14]protowire.Number{1: 1, 2: 3, 12: 8, 13: 9},
 		ended:     uint64(runtimeapi.ContainerState_CONTAINER_EXITED),
 	}
 	sandboxLayout = layout{
 		itemState: 3, itemCreatedAt: 4, statusLabels: 7,
-		itemField: [18]protowire.Number{1: 1, 2: 2, 7: 5, 8: 6, 9: 7},
+		itemField: [14]protowire.Number{1: 1, 2: 2, 7: 5, 8: 6, 9: 7},
 		ended:     uint64(runtimeapi.PodSandboxState_SANDBOX_NOTREADY),
 	}
 )
@@ -117,14 +117,12 @@ type Item struct {
 	// Parent is a container's sandbox id, or a sandbox's pod UID.
 	Parent string
 	State  state.State
-	// ImageID is a container's. containerd 1 has it in no status.
-	ImageID string
 }
 
 // entry is an Item that shares the message's memory.
 type entry struct {
-	id, parent, imageRef, imageID []byte
-	state                         int32
+	id, parent []byte
+	state      int32
 }
 
 // scanEntries reports whether the replies are well formed.
@@ -143,10 +141,6 @@ func scanEntries(kind state.Kind, replies []Raw, visit func(entry)) bool {
 				e.state = f.int32()
 			case f.isBytes(2) && container:
 				e.parent = f.bytes
-			case f.isBytes(5) && container:
-				e.imageRef = f.bytes
-			case f.isBytes(10) && container:
-				e.imageID = f.bytes
 			case f.isBytes(2):
 				whole = readBytes(f.bytes, 2, &e.parent) && whole
 			}
@@ -160,10 +154,7 @@ func scanEntries(kind state.Kind, replies []Raw, visit func(entry)) bool {
 // ScanList returns the entries in a reply to a list call, or in those to its streaming twin.
 func ScanList(kind state.Kind, replies ...Raw) (items []Item, _ error) {
 	if !scanEntries(kind, replies, func(e entry) {
-		if len(e.imageID) == 0 {
-			e.imageID = e.imageRef
-		}
-		items = append(items, Item{string(e.id), string(e.parent), stateOf(kind, e.state), string(e.imageID)})
+		items = append(items, Item{string(e.id), string(e.parent), stateOf(kind, e.state)})
 	}) {
 		return nil, errMalformed
 	}

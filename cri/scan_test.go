@@ -106,16 +106,13 @@ func FuzzScan(f *testing.F) {
 		)
 		valid := proto.Unmarshal(wire, &containers) == nil
 		for _, c := range containers.Containers {
-			want = append(want, Item{c.Id, c.PodSandboxId, stateOf(state.Container, int32(c.State)), c.ImageId})
-			if c.ImageId == "" {
-				want[len(want)-1].ImageID = c.ImageRef
-			}
+			want = append(want, Item{c.Id, c.PodSandboxId, stateOf(state.Container, int32(c.State))})
 		}
 		agree(state.Container, valid, want)
 
 		valid, want = proto.Unmarshal(wire, &sandboxes) == nil, nil
 		for _, s := range sandboxes.Items {
-			want = append(want, Item{s.Id, s.Metadata.GetUid(), stateOf(state.Sandbox, int32(s.State)), ""})
+			want = append(want, Item{s.Id, s.Metadata.GetUid(), stateOf(state.Sandbox, int32(s.State))})
 		}
 		agree(state.Sandbox, valid, want)
 

@@ -29,13 +29,14 @@ func appendVarint(b []byte, n protowire.Number, value uint64) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(b, n, protowire.VarintType), value)
 }
 
+// noImage stands for the image of a listed tombstone. The kubelet's collector and
+// crictl rmi --prune spare every image that a listed container names.
+const noImage = "none"
+
 // AppendItem adds a tombstone to a list reply, copying its fields from the kept status.
 func AppendItem(reply Raw, t state.Tombstone) Raw {
 	l := layoutOf(t.Kind)
 	item := make([]byte, 0, 2048) // on the stack, and enough for most
-	if t.ImageID != "" {          // it pins the image. The status's own comes later, and wins.
-		item = appendString(item, 10, t.ImageID)
-	}
 	walk(t.Wire, func(f field) {
 		if f.typ == protowire.BytesType && int(f.num) < len(l.itemField) && l.itemField[f.num] != 0 {
 			item = appendBytes(item, l.itemField[f.num], f.bytes)
@@ -43,6 +44,7 @@ func AppendItem(reply Raw, t state.Tombstone) Raw {
 	})
 	if t.Kind == state.Container {
 		item = appendString(item, 2, t.SandboxID)
+		item = appendBytes(item, 4, appendString(nil, 1, noImage))
 	}
 	item = appendVarint(item, l.itemState, l.ended)
 	item = appendVarint(item, l.itemCreatedAt, uint64(t.CreatedAt)) // protobuf encodes int64 so
@@ -65,9 +67,8 @@ func NeverStarted(s state.Status, pod state.Identity, now time.Time) state.Statu
 
 // madeUp is the least that the kubelet takes for a container's status.
 func madeUp(id, name string, pod state.Identity, createdAt int64) *runtimeapi.ContainerStatus {
-	const image = "none"
 	return &runtimeapi.ContainerStatus{
-		Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: name}, Image: &runtimeapi.ImageSpec{Image: image}, ImageRef: image, CreatedAt: createdAt,
+		Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: name}, Image: &runtimeapi.ImageSpec{Image: noImage}, ImageRef: noImage, CreatedAt: createdAt,
 		Labels: map[string]string{
 			UIDLabel: pod.UID, "io.kubernetes.pod.namespace": pod.Namespace, "io.kubernetes.pod.name": pod.Name, "io.kubernetes.container.name": name,
 		},
@@ -146,6 +147,8 @@ func tombstoneStatus(t state.Tombstone) ([]byte, error) {
 	}
 	s.State, s.CreatedAt = runtimeapi.ContainerState_CONTAINER_EXITED, t.CreatedAt
 	s.ExitCode, s.Reason = t.ExitCode, t.Reason
+	// The kubelet's collector spares the image of an image volume too.
+	s.Mounts = slices.DeleteFunc(s.Mounts, func(m *runtimeapi.Mount) bool { return m.GetImage() != nil })
 	// The kubelet deletes what matches the log path. Nothing can exist under this one.
 	s.LogPath = cmp.Or(t.LogPath, "/proc/cri-ledger/"+url.PathEscape(t.ID)+".log")
 	return stable.Marshal(&s)

@@ -45,8 +45,17 @@ func TestAContainersTombstoneIsWhatTheRuntimeShowed(t *testing.T) {
 	status := exampleStatus(1)
 	tomb := buried(t, state.Container, &runtimeapi.ContainerStatusResponse{Status: status})
 	same(t, status, shown(t, tomb, &runtimeapi.ContainerStatusResponse{}).Status)
-	same(t, &runtimeapi.ListContainersResponse{Containers: []*runtimeapi.Container{listed(exampleStatus(0)), listed(status)}},
+	item := listed(status)
+	item.Image, item.ImageRef, item.ImageId = &runtimeapi.ImageSpec{Image: "none"}, "", ""
+	same(t, &runtimeapi.ListContainersResponse{Containers: []*runtimeapi.Container{listed(exampleStatus(0)), item}},
 		decode(t, AppendItem(exampleList(t, 1), tomb), &runtimeapi.ListContainersResponse{}))
+}
+
+func TestATombstoneHasNoImageVolume(t *testing.T) {
+	status := exampleStatus(1)
+	status.Mounts = append(status.Mounts, &runtimeapi.Mount{ContainerPath: "/model", Image: &runtimeapi.ImageSpec{Image: "sha256:model"}})
+	tomb := buried(t, state.Container, &runtimeapi.ContainerStatusResponse{Status: status})
+	same(t, exampleStatus(1), shown(t, tomb, &runtimeapi.ContainerStatusResponse{}).Status)
 }
 
 func TestAContainerLostWhileRunningShowsAsAfterAReboot(t *testing.T) {

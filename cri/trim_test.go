@@ -50,15 +50,3 @@ func TestOfALargeStatusOnlyWhatTheKubeletReadsIsKept(t *testing.T) {
 		t.Errorf("kept %d bytes: %.600q", len(kept), kept)
 	}
 }
-
-func TestATombstonePinsItsImageThoughItsStatusHasNoID(t *testing.T) {
-	for own, want := range map[string]string{"": "sha256:listed", "sha256:own": "sha256:own"} {
-		status := exampleStatus(1)
-		status.ImageId = own
-		tombstone := buried(t, state.Container, &runtimeapi.ContainerStatusResponse{Status: status})
-		tombstone.ImageID = "sha256:listed"
-		if got := decode(t, AppendItem(nil, tombstone), &runtimeapi.ListContainersResponse{}).GetContainers()[0].GetImageId(); got != want {
-			t.Errorf("want %s, got %s", want, got)
-		}
-	}
-}

@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"os"
@@ -18,10 +19,10 @@ func withCNI(r *rig) {
 	r.processes = &state.Processes{InPod: true}
 }
 
-// installPlugin returns the calls that the plugin has had.
-func (r *rig) installPlugin() (calls func() string) {
+// installPlugin returns the calls that the plugin has had. It ends with these lines of script.
+func (r *rig) installPlugin(then ...string) (calls func() string) {
 	path := filepath.Join(r.cfg.CNIBinDirs[0], "plugin")
-	must(r.t, os.WriteFile(path+".new", []byte("#!/bin/sh\necho \"$CNI_COMMAND $CNI_CONTAINERID $CNI_NETNS\" >>\"$0.log\"\n"), 0o700))
+	must(r.t, os.WriteFile(path+".new", []byte("#!/bin/sh\necho \"$CNI_COMMAND $CNI_CONTAINERID $CNI_NETNS\" >>\"$0.log\"\n"+strings.Join(then, "\n")), 0o700))
 	must(r.t, os.Rename(path+".new", path))
 	return func() string {
 		text, _ := os.ReadFile(path + ".log")
@@ -72,7 +73,7 @@ func TestABadCacheEntryIsReportedAndNotActedOn(t *testing.T) {
 		sound := cacheEntry(id, name, "plugin")
 		path := r.cache(id, map[string]string{
 			"huge": sound + strings.Repeat(" ", 2<<20), "symlink": sound, "other-sandbox": cacheEntry(other, name, "plugin"),
-			"other-pod": cacheEntry(id, "other", "plugin"), "slash": cacheEntry(id, name, "./plugin"),
+			"other-pod": cacheEntry(id, "other", "plugin"), "slash": strings.Replace(cacheEntry(id, name, "./plugin"), "2.7", "2.8", 1),
 		}[name])
 		if entries = append(entries, path); name == "symlink" {
 			moved := filepath.Join(r.cfg.CNICacheDir, "moved")
@@ -98,4 +99,79 @@ func TestObserveModeReleasesNoAddress(t *testing.T) {
 	r.awaitHeld("pod", "in network net: observe mode")
 	expect(t, "calls", "", calls())
 	expect(t, "stuck", 0, len(r.pod("pod").GetStuck()))
+}
+
+// loseSandbox leaves an entry, as a wipe of the runtime does.
+func (r *rig) loseSandbox(pod string) (entry string) {
+	id := r.kubelet.run(staticPod(pod))
+	entry = r.cache(id, cacheEntry(id, pod, "plugin"))
+	r.runtime.Lose(id)
+	return entry
+}
+
+// inNamespace gives an entry a network namespace that exists.
+func inNamespace(entry string) string {
+	return strings.Replace(entry, "/nonexistent", "/proc/self/ns/net", 1)
+}
+
+func TestAnAddressThatAnotherSandboxHasByNowGetsNoDEL(t *testing.T) {
+	r := newRig(t, withCNI)
+	entry := r.loseSandbox("lost")
+	r.awaitHeld("lost", "failed to find plugin")
+
+	// The plugin is installed while the address's next user is being made, and has no entry yet.
+	adding, added := make(chan struct{}), make(chan struct{})
+	r.runtime.SetHook(func(_ context.Context, method, _ string) error {
+		if method == "RunPodSandbox" {
+			close(adding)
+			<-added
+		}
+		return nil
+	})
+	go func() { _, _ = r.kubelet.tryRun(staticPod("live")) }()
+	<-adding
+	calls := r.installPlugin()
+	r.awaitHeld("lost", "no answer yet")
+	live := strings.Repeat("e", 64)
+	r.cache(live, inNamespace(cacheEntry(live, "live", "plugin")))
+	close(added)
+
+	await(t, "the address to count as given up", func() bool { return len(r.pod("lost").GetStuck()) == 0 })
+	expect(t, "calls", "", calls())
+	expect(t, "the entry is there", true, exists(entry))
+	expect(t, "lines that say that it was given back", 0, r.logs.FilterMessage("gave back").Len())
+}
+
+func TestASandboxWaitsForADELAndCancelsOneThatHangs(t *testing.T) {
+	r := newRig(t, withCNI)
+	calls := r.installPlugin("echo $$ >$0.pid", "exec sleep 1000")
+	r.loseSandbox("lost")
+	var pid []byte
+	await(t, "the DEL", func() bool {
+		pid, _ = os.ReadFile(filepath.Join(r.cfg.CNIBinDirs[0], "plugin.pid"))
+		return len(pid) > 0
+	})
+	r.kubelet.run(staticPod("live"))
+	await(t, "the plugin to end", func() bool { return !exists("/proc/" + strings.TrimSpace(string(pid))) })
+	expect(t, "it was called", true, calls() != "")
+}
+
+func TestADELsErrorIsJudgedAsContainerdDoes(t *testing.T) {
+	for message, held := range map[string]bool{"open : no such file or directory": false, "endpoint not found": false, "the agent is down": true} {
+		t.Run(message, func(t *testing.T) {
+			r := newRig(t, withCNI)
+			r.loseSandbox("lost")
+			r.awaitHeld("lost", "failed to find plugin")
+			calls := r.installPlugin(`echo '{"code": 999, "msg": "`+message+`"}'`, "exit 1")
+			if held {
+				r.awaitHeld("lost", message)
+				return
+			}
+			await(t, "the address to count as free", func() bool { return len(r.pod("lost").GetStuck()) == 0 })
+			pods, err := r.server.addresses.Sweep()
+			must(t, err)
+			expect(t, "pods that may still leak", 0, len(pods))
+			expect(t, "calls", 1, strings.Count(calls(), "DEL"))
+		})
+	}
 }

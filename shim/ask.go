@@ -46,13 +46,13 @@ func (s *Server) notFound(ctx context.Context, kind state.Kind, id string) {
 
 // searchProcesses looks for what runs of a container that the runtime's CRI has lost.
 func (s *Server) searchProcesses(ctx context.Context, p *state.Pod, id string) (found state.Processes) {
+	ctx, cancel := within(ctx, patiently)
+	defer cancel()
 	if traits, err := s.knownTraits(ctx); err == nil && traits.HasTasks {
-		ctx, cancel := within(ctx, patiently)
-		defer cancel()
 		found.Task = containerd.TaskRuns(ctx, s.runtime, id)
 	}
 	tree, err := s.cgroups()
-	if err != nil {
+	if err != nil || !s.runsOnHost(ctx, p) {
 		return found
 	}
 	path, _ := cgroups.Path(p.Cgroup())
@@ -71,9 +71,19 @@ func (s *Server) searchProcesses(ctx context.Context, p *state.Pod, id string) (
 	return found
 }
 
+// runsOnHost reports whether the pod's containers are known to have processes and cgroups of their own on the node.
+func (s *Server) runsOnHost(ctx context.Context, p *state.Pod) bool {
+	for r := range p.Records() {
+		if r.Kind == state.Sandbox && r.Wire != nil {
+			return s.runtime.WorksLikeRunc(ctx, cri.HandlerOf(r.Status))
+		}
+	}
+	return !p.Summary().Active // a reclaimed pod keeps no status, and all of it was proven to have ended
+}
+
 // adoption is the question about a list's entry that the ledger does not know.
 func (s *Server) adoption(kind state.Kind, item cri.Item) question {
-	id, parent, image := item.ID, item.Parent, item.ImageID
+	id, parent := item.ID, item.Parent
 	return question{topic{id: id}, func(ctx context.Context) error {
 		uid := parent
 		if kind == state.Container {
@@ -93,7 +103,7 @@ func (s *Server) adoption(kind state.Kind, item cri.Item) question {
 		case err != nil:
 			return err
 		case kind == state.Container:
-			status.SandboxID, status.ImageID = parent, image
+			status.SandboxID = parent
 		case s.track(pod.UID):
 			uid = pod.UID
 		}

@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 // diskCase is a change that a crash must not lose once a call has got to some point.
 type diskCase struct {
+	policy state.RestartPolicy
 	// setUp begins with a sandbox in which main runs.
 	setUp, call func(*scene)
 	// The pod's text on disk has one and lacks the other, which was not so before the call.
@@ -22,7 +24,7 @@ type diskCase struct {
 
 // play calls watch just before the call, with a check to make at the point in question.
 func (c diskCase) play(t *testing.T, watch func(s *scene, check func())) {
-	pod := podWith(state.Always, "main", "next")
+	pod := podWith(cmp.Or(c.policy, state.Always), "main", "next")
 	pod.origin, pod.spec.Init = "file", []string{"init"}
 	playScene(t, pod, func(s *scene) {
 		s.noLoops, s.apiSynced = true, true
@@ -129,9 +131,9 @@ func TestAReplyWaitsForTheDisk(t *testing.T) {
 			s.unlocked(func() { _ = s.proxy.confirm(s.ctx, s.pod.uid) })
 			status(s)
 		}, has: `"exitCode":3`},
-		"a tombstone in a status":     {setUp: loseMain, call: status, has: `"lost":true`},
-		"a tombstone that a list had": {setUp: loseMain, call: listed(status), has: `"lost":true`},
-		"a tombstone of a container that may still run": {setUp: func(s *scene) {
+		"a tombstone in a status":     {policy: state.Never, setUp: loseMain, call: status, has: `"lost":true`},
+		"a tombstone that a list had": {policy: state.Never, setUp: loseMain, call: listed(status), has: `"lost":true`},
+		"a tombstone of a container that may still run": {policy: state.Never, setUp: func(s *scene) {
 			s.pod.noCgroup = true
 			s.runtime.Lose(s.ids["main"])
 		}, call: listed(status), has: `"mayRun":true`},

@@ -2,6 +2,7 @@ package shim
 
 import (
 	"context"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -114,6 +115,7 @@ func (s *Server) driveCall(c *call, p *state.Pod, about state.Call, made cri.Mad
 }
 
 func (s *Server) runSandbox(c *call) (cri.Raw, error) {
+	defer s.addresses.Turns.Making()()
 	about, made, err := cri.ParseRun(c.req)
 	if err != nil || !s.track(about.Pod.UID) {
 		return s.relay(c)
@@ -135,7 +137,12 @@ func (s *Server) createContainer(c *call) (cri.Raw, error) {
 func (s *Server) byID(verb state.Verb) func(*call) (cri.Raw, error) {
 	return func(c *call) (cri.Raw, error) {
 		p, r := s.find(c.context(), verb, c.kind, cri.ScanID(c.req))
-		reply, err := s.driveCall(c, p, state.Call{Verb: verb, Target: r.ID}, nil)
+		about := state.Call{Verb: verb, Target: r.ID}
+		if verb == state.Remove && !r.Lost() {
+			_, err := os.Lstat(r.LogPath)
+			about.LogKept = err == nil
+		}
+		reply, err := s.driveCall(c, p, about, nil)
 		if err != nil && p != nil && verb != state.StartContainer && !s.cfg.Observe && s.alreadyGone(r, err) {
 			return nil, nil
 		}

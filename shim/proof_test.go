@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
 	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/state"
@@ -56,6 +58,21 @@ func TestAForgottenContainerWithNoCgroupKeepsItsVolumeUntilAReboot(t *testing.T)
 		s.pass(time.Minute)
 		s.expect("after a reboot, it has its volume", false, s.pod.volume)
 	})
+}
+
+// A machine's container has no process or cgroup on the node, so to find none proves nothing.
+func TestASearchProvesTheEndOnlyOfAContainerThatRanOnTheNode(t *testing.T) {
+	const config = `{"containerd": {"defaultRuntimeName": "vm", "runtimes": {
+		"vm": {"runtimeType": "io.containerd.kata.v2"}, "nvidia": {"runtimeType": "io.containerd.runc.v2"}}}}`
+	for _, tc := range []struct {
+		config, handler string
+		searched        bool
+	}{{config, "nvidia", true}, {config, "vm", false}, {config, "", false}, {"", "crun", true}, {"", "kata", false}} {
+		r := newRig(t, func(r *rig) { r.runtime.Info = map[string]string{"config": tc.config} })
+		_, err := r.kubelet.RunPodSandbox(t.Context(), &runtimeapi.RunPodSandboxRequest{Config: staticPod("pod"), RuntimeHandler: tc.handler})
+		must(t, err)
+		expect(t, "a search counts for handler "+tc.handler, tc.searched, r.server.runsOnHost(t.Context(), r.server.ledger.Pod("pod")))
+	}
 }
 
 func TestAnUnreadableKubeletRootExpiresNoPod(t *testing.T) {
@@ -163,6 +180,8 @@ func (s *scene) refusals(by state.Caller) (n int) {
 			break
 		}
 		s.expectRefused("another run", err)
+		_, err = s.as(by).PodSandboxStatus(s.ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: s.sandbox})
+		s.must(err)
 		s.sees(by)
 	}
 	return n
@@ -173,6 +192,17 @@ func TestOnlyTheKubeletHasAValveForItsPod(t *testing.T) {
 		"alone": func(*scene) {},
 		"after a refusal to crictl, which reads nothing": func(s *scene) { s.expectRefused("crictl", s.create(s.as(crictl), "main")) },
 		"after crictl has insisted":                      func(s *scene) { s.expect("refusals to crictl", 10, s.refusals(crictl)) },
+		"after requests with only the image collector's reads between": func(s *scene) {
+			nudged := false
+			for range 10 {
+				s.expectRefused("the kubelet", s.create(s.as(s.theKubelet()), "main"))
+				for _, listed := range s.list(s.theKubelet()) {
+					nudged = nudged || listed.GetMetadata().GetName() == "cri-ledger-nudge"
+					s.expect("the status of a listed container", listed.GetId(), s.status(s.theKubelet(), listed.GetId()).GetId())
+				}
+			}
+			s.expect("a list had the nudge", true, nudged)
+		},
 		"after requests with only lists and crictl's reads between": func(s *scene) {
 			for range 10 {
 				s.expectRefused("the kubelet", s.create(s.as(s.theKubelet()), "main"))

@@ -195,7 +195,7 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 		return p
 	}
 	policy := state.Policy{Observe: cfg.Observe, KeepVolumes: cfg.KeepTerminatedPodVolumes, Grace: cfg.ReclaimGrace, Retention: cfg.Retention}
-	root := reclaim.KubeletRoot{Path: cfg.KubeletRoot, Fault: s.rootFault.get}
+	root := &reclaim.KubeletRoot{Path: cfg.KubeletRoot, Fault: s.rootFault.get}
 	s.addresses = &reclaim.Addresses{
 		Cache: cni.Cache(cfg.CNICacheDir), PluginDirs: cfg.CNIBinDirs, Policy: policy, Ledger: ledger, Runtime: s.runtime,
 		Search: func(ctx context.Context, p *state.Pod, id string) state.Processes { return s.search(ctx, p, id) },

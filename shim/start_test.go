@@ -44,13 +44,15 @@ func TestARefusalNamesThePodAndTheWayOutAndNeverReachesTheRuntime(t *testing.T) 
 
 func TestTheValveOpensForAKubeletThatSawTheEvidence(t *testing.T) {
 	r := newRig(t)
-	r.finished("pod", 0)
+	sandbox, _ := r.finished("pod", 0)
 	r.runtime.Lose()
 	refusals := 0
 	for ; refusals < 10; refusals++ {
 		if _, err := r.kubelet.tryRun(staticPod("pod")); err == nil {
 			break
 		}
+		_, err := r.kubelet.PodSandboxStatus(t.Context(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox})
+		must(t, err)
 		r.kubelet.sees()
 	}
 	expect(t, "refusals", 3, refusals)

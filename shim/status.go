@@ -16,13 +16,16 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 	id := cri.ScanID(c.req)
 	before, r := s.ledger.Resolve(c.kind, id)
 	reply, err := s.relay(c)
+	if before == nil && cri.IsNotFound(err) && c.kind == state.Container {
+		return s.nudgeStatus(c, id, err)
+	}
 	if before == nil {
 		return reply, err
 	}
 	c.uid = before.UID()
-	served := func(id string, shown state.State, tombstone bool) {
-		if before.AwaitsRead(c.caller, id) {
-			s.step(c.uid, state.StatusServed{ID: id, To: c.caller})
+	served := func(kind state.Kind, id string, shown state.State, tombstone bool) {
+		if before.AwaitsRead(c.caller) {
+			s.step(c.uid, state.StatusServed{Kind: kind, ID: id, To: c.caller})
 		}
 		if shown != state.Exited && !tombstone {
 			return
@@ -52,14 +55,14 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 			lost = true
 		}
 	}
-	served(r.ID, heard.State, lost)
+	served(c.kind, r.ID, heard.State, lost)
 
 	if lists { // the containers in a sandbox's status are a list like any other
 		l := listing{kind: state.Container, filter: cri.Filter{SandboxID: r.ID}}
 		for _, heard := range containers {
 			asked, _ := before.Record(heard.ID)
 			s.overhear(c.uid, asked, heard)
-			served(heard.ID, heard.State, false)
+			served(state.Container, heard.ID, heard.State, false)
 			l.items = append(l.items, cri.Item{ID: heard.ID, Parent: r.ID, State: heard.State})
 		}
 		tombstones, _ := s.merge(c.context(), briefly, l, c.caller) // the next list asks again
@@ -67,7 +70,7 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 			if reply, err = cri.AppendContainerStatus(reply, t); err != nil {
 				return nil, err
 			}
-			served(t.ID, t.State, true)
+			served(t.Kind, t.ID, t.State, true)
 		}
 	}
 	if p := s.ledger.Pod(c.uid); p != nil && c.kind == state.Sandbox && cri.Verbose(c.req, 2) {
@@ -96,6 +99,17 @@ func (s *Server) tombstoneStatus(c *call, r state.Record, id string, notFound er
 	}
 	if t, shown := s.tombstone(c, r.ID); shown {
 		return cri.StatusReply(t)
+	}
+	return nil, notFound
+}
+
+// nudgeStatus answers for the made-up container in a list. The kubelet's image
+// collector gives up if the status of a listed container fails.
+func (s *Server) nudgeStatus(c *call, id string, notFound error) (cri.Raw, error) {
+	for _, p := range s.ledger.Pods() {
+		if id != "" && p.Nudge(c.caller) == id {
+			return cri.StatusReply(cri.Nudge(id, p.Summary().Identity))
+		}
 	}
 	return nil, notFound
 }

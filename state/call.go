@@ -50,6 +50,8 @@ type Call struct {
 	Task *Task
 	// Discard is set if the call is for [Repairs]. It is refused unless that still has its target.
 	Discard bool
+	// LogKept is set for the removal of a container whose log file is still there.
+	LogKept bool
 	// Answered means that the runtime has just answered all of [Pod.Questions].
 	Answered bool
 }
@@ -129,6 +131,7 @@ func (in CallBegan) apply(s *step) {
 // tearDown writes ahead even if an earlier call has marked the record already:
 // that call may still be waiting for the disk.
 func (s *step) tearDown(c Call) {
+	s.watchHang(c)
 	for r := range s.all {
 		if !r.under(c.Target) {
 			continue
@@ -260,5 +263,6 @@ func (s *step) removed(c call) {
 	} else if r != nil && r.evidence {
 		s.note("removed", r.String())
 	}
+	s.resets(c.Call)
 	s.ask((*Record).isMissing)
 }

@@ -42,7 +42,7 @@ func (p *pod) deleted() bool { return p.gone() && p.owned() }
 // shows reports whether the caller sees a tombstone for r, if the runtime lacks it.
 func (p *pod) shows(r *Record, to Caller) bool {
 	// A tombstone says that the container ran and has ended. Neither may be known to be false, or about to be.
-	if !r.evidence || r.Wire == nil || p.deleted() || r.presence == missingButAlive || p.awaitsStart(r) {
+	if !r.evidence || r.Wire == nil || p.deleted() || r.presence == missingButAlive || p.awaitsStart(r) || p.runsAgain(r) {
 		return false
 	}
 	if r.Hidden() && (to == Other || r.hidden == hidden(to) && !r.arriving || p.gone() || p.APIPhase.Terminal() || p.inferred(r)) {
@@ -59,7 +59,7 @@ func (p *pod) onlyInitRan() bool {
 		return false
 	}
 	return !p.has(func(r *Record) bool {
-		return r.isRun() && !slices.Contains(p.Spec.Sidecars, r.Name) && (!slices.Contains(p.Spec.Init, r.Name) || r.failed())
+		return r.isRun() && (slices.Contains(p.Spec.Main, r.Name) || slices.Contains(p.Spec.Init, r.Name) && r.failed())
 	})
 }
 
@@ -67,9 +67,9 @@ func (p *pod) onlyInitRan() bool {
 // works out by itself, from a main container that followed. Kubelets that have
 // the Pods API do, and node conformance demands that they be left to.
 func (p *pod) inferred(r *Record) bool {
-	return p.InPodsAPI && p.Spec != nil && slices.Contains(p.Spec.Init, r.Name) && r.State == Exited && r.ExitCode == 0 &&
+	return p.InPodsAPI && p.Spec != nil && slices.Contains(p.Spec.Init, r.Name) && r.initialized() &&
 		p.has(func(o *Record) bool {
-			return o.isRun() && o.SandboxID == r.SandboxID && slices.Contains(p.Spec.Main, o.Name)
+			return o.isRun() && o.SandboxID == r.SandboxID && slices.Contains(p.Spec.Main, o.Name) && (!o.Lost() || !p.runsAgain(o))
 		})
 }
 

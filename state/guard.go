@@ -60,7 +60,7 @@ func (s *step) runSandbox(c Call) {
 	if s.retire(func(r *Record) bool { return unseen(r) || isInit(r) && !r.MayRun() || r.Lost() && !above }) || !s.Born.Equal(born) {
 		s.sync(BeforeForwarding)
 	}
-	s.Valves, s.Forgotten = nil, false
+	s.Valves, s.Forgotten, s.stops = nil, false, stops{}
 	s.note("sandbox", fmt.Sprintf("attempt %d asked for", c.Attempt))
 }
 
@@ -76,6 +76,7 @@ func (s *step) createContainer(c Call) {
 	if s.refuseContainer(c, c.Target, c.Name) {
 		return
 	}
+	s.learnRestart(c)
 	if s.watchRepeats(); s.retire(s.unseenBy(c.Caller)) {
 		s.sync(BeforeForwarding)
 	}
@@ -105,7 +106,7 @@ func (s *step) refuseContainer(c Call, sandboxID, name string) bool {
 		o = &objection{name, fmt.Sprintf("%s, and restart policy %s forbids another run", ending(r), s.Spec.Policy), r}
 	}
 	if r, spec := s.latest(name), s.decidingSpec(); o == nil && spec != nil && slices.Contains(spec.Init, name) &&
-		r != nil && r.SandboxID == sandboxID && r.State == Exited && r.ExitCode == 0 && r.Lost() && s.canShow(r, c.Caller) {
+		r != nil && r.SandboxID == sandboxID && r.initialized() && r.Lost() && s.canShow(r, c.Caller) {
 		o = &objection{name, "it has succeeded in this sandbox", r}
 	}
 	if o == nil && slices.ContainsFunc(s.calls, func(other call) bool { return other.tearsDown() && other.Target == sandboxID }) {

@@ -39,7 +39,26 @@ func (s *step) observe() {
 		s.markGone("its directory has vanished")
 	case node.PodsAPI == nil && node.NodeUID != "" && node.NodeUID == s.ListedIn:
 		s.markGone("the API server has dropped it")
+	case s.deletedUnseen():
+		s.DirVanished = true
+		s.markGone("it was deleted before the proxy knew it")
 	}
+}
+
+// deletedUnseen is for an adopted pod whose directory was never seen. The kubelet makes that before the
+// first sandbox, and keeps it until the pod is deleted. With no source to agree, someone else may
+// have taken it, so the runtime must have nothing left, and the kubelet must have collected whatever ran.
+func (p *pod) deletedUnseen() bool {
+	node := p.node
+	adopted := p.Origin != "" && p.Cgroup == "" // only RunPodSandbox tells that
+	if !adopted || p.Dir.Found() || !node.Dir.absent() || !node.Kubelet.UsesRoot || node.PodsAPI != nil || p.starting() {
+		return false
+	}
+	if p.newestSandbox() == nil || p.has((*Record).isReady) || p.running() {
+		return false
+	}
+	collected := p.newestSandbox().hiddenByKubelet() || !p.has((*Record).isRun)
+	return node.Disowns(p.UID) || collected && !p.has((*Record).isPresent)
 }
 
 func (s *step) observeRecords() {
@@ -138,7 +157,7 @@ func (s *step) newLife(why string) {
 // startOver retires the chosen records, and lifts whatever stood against the pod.
 func (s *step) startOver(chosen func(*Record) bool) (wasEvidence bool) {
 	s.Sealed, s.Overruled, s.Refusals, s.Valves, s.APIPhase, s.APIReason = false, false, 0, nil, "", ""
-	s.Removed, s.Final = nil, nil
+	s.Removed, s.Final, s.Restarts = nil, nil, nil
 	for r := range s.all {
 		r.earlierLife = r.earlierLife || chosen(r)
 	}

@@ -76,12 +76,17 @@ func (p *pod) whyEnded() string {
 	}
 }
 
+// decides reports whether r is a run that has a say in how the pod ends. Sidecars and ephemeral containers have none.
+func (p *pod) decides(r *Record) bool {
+	return r.isRun() && (p.Spec == nil || slices.Contains(p.Spec.Main, r.Name) || slices.Contains(p.Spec.Init, r.Name))
+}
+
 // lastWord returns the first container that failed, or else one that succeeded. It is nil
-// until all that started have ended. Sidecars do not count: the kubelet kills them.
+// until all that started have ended.
 func (p *pod) lastWord() (last *Record) {
 	var lastCode int32
 	for r := range p.all {
-		if !r.isRun() || p.Spec != nil && slices.Contains(p.Spec.Sidecars, r.Name) {
+		if !p.decides(r) {
 			continue
 		}
 		code, _, ended := r.Result()
@@ -172,10 +177,10 @@ func (p *pod) ranOnce() bool {
 
 // exitVerdict tells success from failure for a pod that is terminal by decree.
 func (p *pod) exitVerdict(source string) Verdict {
-	if !p.has((*Record).isRun) {
+	if !p.has(p.decides) {
 		return Verdict{PodFailed, "no container had started", source}
 	}
-	if bad := p.newest(func(r *Record) bool { return r.isRun() && (r.State != Exited || r.ExitCode != 0) }); bad != nil {
+	if bad := p.newest(func(r *Record) bool { return p.decides(r) && (r.State != Exited || r.ExitCode != 0) }); bad != nil {
 		return Verdict{PodFailed, ending(bad), source}
 	}
 	return Verdict{PodSucceeded, "every container exited with code 0", source}

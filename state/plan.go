@@ -37,8 +37,6 @@ type Holding struct {
 	Name string
 	// Mounted and Foreign are a volume's. Only the kubelet can tear down a foreign one.
 	Mounted, Foreign bool
-	// Inline is set for a CSI volume that lives and dies with its pod.
-	Inline bool
 	// Kept says why it must stay, whatever else is given back.
 	Kept string
 	// SharedWith names an active pod that is in the same cgroup.
@@ -113,15 +111,6 @@ func Actions() (actions []Action) {
 	return actions
 }
 
-// MayRelease is the last question about each thing that a planned action would take.
-//
-// A plugin deletes an inline volume when it is unpublished, and may answer a second
-// call with NotFound. A kubelet that has the volume in mind takes that for a
-// failure, and never finishes deleting the pod.
-func (p *Pod) MayRelease(h Holding) bool {
-	return !h.Inline || p.pod.node.Kubelet.State == KubeletStopped
-}
-
 // Owes reports whether the pod, once inactive, has to give back what this action takes.
 func (p *Pod) Owes(action Action) bool {
 	return slices.ContainsFunc(rules, func(r rule) bool { return r.action == action && r.owed(&p.pod) })
@@ -151,8 +140,6 @@ func (p *Pod) Plan(policy Policy, holdings Holdings) (actions []Action, holds []
 				holds = append(holds, Hold{h.Name, h.whyStuck()})
 			case !h.Foreign && why != "":
 				holds = append(holds, Hold{h.Name, why})
-			case !h.Foreign && !p.MayRelease(h):
-				holds = append(holds, Hold{h.Name, "a running kubelet must unpublish an inline volume itself"})
 			case !h.Foreign:
 				due = true
 			}

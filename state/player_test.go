@@ -108,7 +108,7 @@ func (p *player) relist() {
 }
 
 // list describes what the caller sees, oldest first. A dagger marks a tombstone.
-func (p *player) list(by Caller, readStatuses bool) string {
+func (p *player) list(by Caller, reads func(Status) bool) string {
 	p.relist()
 	seen := slices.Clone(p.runtime)
 	for t := range p.pod.View(by, nil) {
@@ -122,11 +122,11 @@ func (p *player) list(by Caller, readStatuses bool) string {
 		words = append(words, fmt.Sprintf("nudge-%.4s", id))
 	}
 	for _, s := range seen {
-		if readStatuses && p.pod.AwaitsRead(by, s.ID) {
-			p.step(StatusServed{s.ID, by})
+		if reads(s) && p.pod.AwaitsRead(by) {
+			p.step(StatusServed{s.Kind, s.ID, by})
 		}
 		lost := p.has(s.ID) == nil
-		if r, _ := p.pod.Record(s.ID); readStatuses && r.IsNews(by) {
+		if r, _ := p.pod.Record(s.ID); reads(s) && r.IsNews(by) {
 			p.step(ResultRead{s.ID, by, lost})
 		}
 		word := when(lost, "†") + strings.TrimSuffix(fmt.Sprintf("%.4s:%s", s.ID, s.Name), ":")

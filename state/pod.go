@@ -44,6 +44,8 @@ type pod struct {
 	APIReason string `json:"apiReason,omitempty"`
 	// InPodsAPI means that the kubelet's own Pods API has listed the pod.
 	InPodsAPI bool `json:"inPodsAPI,omitempty"`
+	// Restarts has, for each container that the kubelet has restarted, the least policy that explains it.
+	Restarts map[string]RestartPolicy `json:"restarts,omitempty"`
 
 	Sealed    bool `json:"sealed,omitempty"`
 	Forgotten bool `json:"forgotten,omitempty"`
@@ -70,6 +72,7 @@ type pod struct {
 	calls    []call      // in flight
 	revision int         // of the reclaiming task
 	leaked   []Hold      // addresses of lost sandboxes, by the last try
+	stops    stops
 }
 
 // New returns a pod of which nothing is known but its UID.

@@ -127,7 +127,7 @@ func (in ReclaimTried) apply(s *step) {
 	}
 	p := &Pod{*s.pod}
 	actions, holds := p.Plan(in.Policy, in.Holdings)
-	more, wouldTake := in.unfinished(p, actions)
+	more, wouldTake := in.unfinished(actions)
 	s.Progress.Held, s.Progress.Stuck = nil, nil
 	for _, h := range append(holds, more...) {
 		h.Why = cmp.Or(in.Failed[Action(h.What)], h.Why)
@@ -152,7 +152,7 @@ func (in ReclaimTried) apply(s *step) {
 }
 
 // unfinished says what has become of the actions that are still planned after the try.
-func (in ReclaimTried) unfinished(p *Pod, actions []Action) (holds []Hold, things []string) {
+func (in ReclaimTried) unfinished(actions []Action) (holds []Hold, things []string) {
 	for _, action := range actions {
 		if failure := in.Failed[action]; failure != "" {
 			holds = append(holds, Hold{string(action), failure})
@@ -160,7 +160,7 @@ func (in ReclaimTried) unfinished(p *Pod, actions []Action) (holds []Hold, thing
 		}
 		before := len(holds)
 		for _, h := range in.Holdings[action] {
-			if h.releasable() && p.MayRelease(h) {
+			if h.releasable() {
 				holds, things = append(holds, Hold{h.Name, cmp.Or(when(in.Policy.Observe, observing), "it is still there")}), append(things, h.Name)
 			}
 		}

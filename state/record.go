@@ -46,8 +46,6 @@ type Status struct {
 	StartedAt  int64  `json:"startedAt,omitempty"`
 	FinishedAt int64  `json:"finishedAt,omitempty"`
 	Message    string `json:"message,omitempty"`
-	// ImageID is from a request or a list, and outlasts a status that has none.
-	ImageID string `json:"imageID,omitempty"`
 	// Wire is the CRI message, from which a tombstone is made. It is nil once
 	// the record will not be shown again.
 	Wire []byte `json:"status,omitempty"`

@@ -42,6 +42,9 @@ func (in Adopted) apply(s *step) {
 	if in.Pod != nil && s.newestSandbox() == r {
 		s.identify(*in.Pod)
 	}
+	if status.Kind == Container && status.Attempt > 0 && s.owned() {
+		s.restartsAtLeast(status.Name, OnFailure)
+	}
 	StatusRead{Asked: *r, Status: status}.apply(s)
 }
 
@@ -90,8 +93,8 @@ func (in StatusRead) apply(s *step) {
 		return
 	}
 	was := r.Status
-	status.SandboxID, status.ImageID = r.SandboxID, r.ImageID // no status has them
-	if !current && r.Wire == nil {                            // its tombstone was evicted meanwhile
+	status.SandboxID = r.SandboxID // no status has it
+	if !current && r.Wire == nil { // its tombstone was evicted meanwhile
 		status.Wire = nil
 	}
 	r.Status, r.unread = status, false
@@ -241,7 +244,7 @@ func (s *step) lose(r *Record, proven bool) {
 	case wasDoubtful:
 		r.past = true
 		s.note(EventBypassed, "dropped "+r.String()+", lost while the proxy was bypassed")
-	case news && r.evidence && !r.past && !r.Hidden() && !s.deleted() && !s.awaitsStart(r):
+	case news && r.evidence && !r.past && !r.Hidden() && !s.deleted() && !s.awaitsStart(r) && !s.runsAgain(r):
 		detail := r.String()
 		if code, _, ended := r.Result(); ended {
 			detail += fmt.Sprintf(" with exit code %d", code)

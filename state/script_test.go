@@ -183,7 +183,7 @@ func holdings(words []string) Holdings {
 		parts := strings.Split(rest, ",")
 		all[Action(action)] = append(all[Action(action)], Holding{
 			Name: parts[0], Mounted: slices.Contains(parts, "mounted"), Foreign: slices.Contains(parts, "foreign"),
-			Inline: slices.Contains(parts, "inline"), SharedWith: when(slices.Contains(parts, "shared"), "ns/other"),
+			SharedWith: when(slices.Contains(parts, "shared"), "ns/other"),
 		})
 		if rest == "?" {
 			delete(all, Action(action))
@@ -198,7 +198,7 @@ func (p *player) call(by Caller, verb string, args []string) (answer string) {
 	verbs := map[string]Verb{"start": StartContainer, "stop": Stop, "remove": Remove}
 	switch verb {
 	case "run": // ATTEMPT
-		return p.makeRecord(Call{Verb: RunSandbox, Caller: by, Pod: p.identity, Attempt: uint32(p.number(args[0]))})
+		return p.makeRecord(Call{Verb: RunSandbox, Caller: by, Pod: p.identity, Cgroup: "/pod", Attempt: uint32(p.number(args[0]))})
 	case "create": // SANDBOX NAME
 		return p.makeRecord(Call{Verb: CreateContainer, Caller: by, Target: args[0], Name: args[1]})
 	case "start": // SANDBOX NAME
@@ -213,8 +213,8 @@ func (p *player) call(by Caller, verb string, args []string) (answer string) {
 		p.beginCall(Call{Verb: Stop, Caller: by, Target: args[0]})
 		p.exit(args[0], int32(p.number(args[1])))
 		p.endCall(CallEnded{Outcome: Done})
-	case "remove": // ID
-		p.beginCall(Call{Verb: Remove, Caller: by, Target: args[0]})
+	case "remove": // ID [log-kept]
+		p.beginCall(Call{Verb: Remove, Caller: by, Target: args[0], LogKept: slices.Contains(args, "log-kept")})
 		p.runtime = slices.DeleteFunc(p.runtime, func(s Status) bool { return s.ID == args[0] || s.SandboxID == args[0] })
 		p.endCall(CallEnded{Outcome: Done})
 	case "begin": // start|stop|remove ID, which prints what must wait for the disk
@@ -223,8 +223,8 @@ func (p *player) call(by Caller, verb string, args []string) (answer string) {
 	case "end": // OUTCOME, of the latest call in flight
 		p.endCall(CallEnded{Outcome: outcomes[args[0]]})
 		return p.barrier()
-	case "list", "read": // a read is a list, and the status of each entry
-		return p.list(by, verb == "read")
+	case "list", "read", "collect-images": // a read is a list and the status of each entry, and the last is that for containers alone
+		return p.list(by, func(s Status) bool { return verb == "read" || verb == "collect-images" && s.Kind == Container })
 	default:
 		p.t.Fatalf("unknown call %q", verb)
 	}
@@ -237,8 +237,10 @@ func (p *player) barrier() string {
 
 func (p *player) behindTheProxy(verb string, args []string) {
 	switch verb {
-	case "exit": // ID CODE
-		p.exit(args[0], int32(p.number(args[1])))
+	case "exit": // ID CODE [REASON]
+		if p.exit(args[0], int32(p.number(args[1]))); len(args) > 2 {
+			p.has(args[0]).Reason = args[2]
+		}
 	case "lose": // [ID...]
 		p.runtime = slices.DeleteFunc(p.runtime, func(s Status) bool {
 			p.forgotten[s.ID] = s
@@ -253,8 +255,8 @@ func (p *player) behindTheProxy(verb string, args []string) {
 		p.runtime = append(p.runtime, p.forgotten[args[0]])
 	case "run": // ATTEMPT
 		p.create(Status{Kind: Sandbox, Attempt: uint32(p.number(args[0])), State: Running})
-	case "start": // SANDBOX NAME
-		p.create(Status{Kind: Container, SandboxID: args[0], Name: args[1], State: Running})
+	case "start": // SANDBOX NAME [restarted]
+		p.create(Status{Kind: Container, SandboxID: args[0], Name: args[1], State: Running, Attempt: when(slices.Contains(args, "restarted"), uint32(1))})
 	default:
 		p.t.Fatalf("unknown event %q in the runtime", verb)
 	}
@@ -285,8 +287,12 @@ func (p *player) see(what string, args []string) {
 	}
 }
 
-// seeSource takes "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason=, main-exit=, own-rules and restarts-all.
+// seeSource takes "synced", "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason=, main-exit=, own-rules and restarts-all.
 func (p *player) seeSource(source string, args []string) {
+	if args[0] == "synced" {
+		p.node.PodsAPISynced = true
+		return
+	}
 	l := &Listing{Namespace: "ns", Name: "pod", Origin: p.identity.Origin, Mirror: source == "mirror", Spec: Spec{Policy: RestartPolicy(args[0])}}
 	for _, arg := range args[1:] {
 		key, value, _ := strings.Cut(arg, "=")

@@ -21,13 +21,16 @@ type valve struct {
 	// Evidence is the id of the container whose status the caller must read.
 	Evidence string `json:"evidence,omitempty"`
 	Read     bool   `json:"shown,omitempty"`
+	// Reading means that the caller has read a sandbox's status since it last asked. The kubelet does
+	// so first as it fills its cache of a pod. Its collectors, whose reads it forgets, do not.
+	Reading bool `json:"-"`
 	// Asks counts the requests since the first refusal, and from zero again after the read.
 	Asks int `json:"asks,omitempty"`
 }
 
 func (v valve) belongsTo(c Caller) bool { return v.Caller == c && v.Kubelet == (c != Other) }
 
-func (v valve) awaits(c Caller, id string) bool { return v.belongsTo(c) && !v.Read && v.Evidence == id }
+func (v valve) awaits(c Caller) bool { return v.belongsTo(c) && !v.Read }
 
 // insists counts a request, and reports whether it opens the valve.
 func (s *step) insists(c Caller, o objection) bool {
@@ -37,26 +40,30 @@ func (s *step) insists(c Caller, o objection) bool {
 		return false
 	}
 	v := &s.Valves[i]
-	v.Asks, v.Evidence = v.Asks+1, o.evidence.ID
+	v.Asks, v.Evidence, v.Reading = v.Asks+1, o.evidence.ID, false
 	return v.Read && v.Asks >= valveAsks
 }
 
-// AwaitsRead reports whether the caller was refused because of the container
-// with this id, and has not read its status since.
-func (p *Pod) AwaitsRead(c Caller, id string) bool {
-	return slices.ContainsFunc(p.pod.Valves, func(v valve) bool { return v.awaits(c, id) })
+// AwaitsRead reports whether the caller was refused, and has not read the evidence since.
+func (p *Pod) AwaitsRead(c Caller) bool {
+	return slices.ContainsFunc(p.pod.Valves, func(v valve) bool { return v.awaits(c) })
 }
 
-// StatusServed is a container's status that a caller got, by a call that began
+// StatusServed is a record's status that a caller got, by a call that began
 // while [Pod.AwaitsRead] held. A list is no such proof: it has no exit code.
 type StatusServed struct {
-	ID string
-	To Caller
+	Kind Kind
+	ID   string
+	To   Caller
 }
 
 func (in StatusServed) apply(s *step) {
 	for i, v := range s.Valves {
-		if v.awaits(in.To, in.ID) {
+		switch {
+		case !v.awaits(in.To):
+		case in.Kind == Sandbox:
+			s.Valves[i].Reading = true
+		case v.Reading && v.Evidence == in.ID:
 			s.Valves[i].Read, s.Valves[i].Asks = true, 0
 		}
 	}
@@ -69,11 +76,11 @@ func (in StatusServed) apply(s *step) {
 // that its collector removes main, and a refusal brings the tombstone back before
 // the next list. The kubelet's cache then lacks main for good, and as it never
 // reads the evidence, its valve never opens either. So from the second such refusal
-// on, each changes the list by an entry that has no status and means nothing.
+// on, each changes the list by an entry that means nothing.
 func (p *Pod) Nudge(to Caller) string {
 	if !slices.ContainsFunc(p.pod.Valves, func(v valve) bool {
 		r := p.pod.record(v.Evidence)
-		return v.awaits(to, v.Evidence) && v.Asks > 0 && r != nil && p.pod.shows(r, to)
+		return v.awaits(to) && v.Asks > 0 && r != nil && p.pod.shows(r, to)
 	}) {
 		return ""
 	}

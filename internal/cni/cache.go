@@ -3,7 +3,6 @@
 package cni
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,6 +27,8 @@ type Cache string
 
 // Attachment is a sandbox's place in one network.
 type Attachment struct {
+	// Entry is the name of its file.
+	Entry string
 	// UID is that of the pod, if the runtime told the plugins.
 	UID string
 	// Namespace is the path of the sandbox's network namespace, or empty if the entry does not say.
@@ -66,8 +67,8 @@ func (c Cache) Sandboxes() (map[string][]string, error) {
 func (c Cache) Read(sandbox string, names []string) (attachments []Attachment, faults error) {
 	// libcni reads whatever is there, and passes over in silence what it cannot use.
 	for _, name := range names {
-		if info, err := os.Lstat(c.path(name)); err == nil && (!info.Mode().IsRegular() || info.Size() > maxEntry) {
-			return nil, fmt.Errorf("%q is a symlink, too large, or no plain file", c.path(name))
+		if err := c.checkFile(name); err != nil {
+			return nil, err
 		}
 	}
 	library := libcni.NewCNIConfigWithCacheDir(nil, string(c), nil)
@@ -79,6 +80,7 @@ func (c Cache) Read(sandbox string, names []string) (attachments []Attachment, f
 		i := slices.IndexFunc(cached, func(a *libcni.NetworkAttachment) bool { return name == a.Network+"-"+sandbox+"-"+a.IfName })
 		if i >= 0 {
 			if a, ok := parse(library, cached[i]); ok {
+				a.Entry = name
 				attachments = append(attachments, a)
 				continue
 			}
@@ -90,11 +92,18 @@ func (c Cache) Read(sandbox string, names []string) (attachments []Attachment, f
 	return attachments, faults
 }
 
+func (c Cache) checkFile(name string) error {
+	if info, err := os.Lstat(c.path(name)); err == nil && (!info.Mode().IsRegular() || info.Size() > maxEntry) {
+		return fmt.Errorf("%q is a symlink, too large, or no plain file", c.path(name))
+	}
+	return nil
+}
+
 func (c Cache) path(name string) string { return filepath.Join(string(c), "results", name) }
 
 func parse(library *libcni.CNIConfig, cached *libcni.NetworkAttachment) (Attachment, bool) {
 	network, err := libcni.NetworkConfFromBytes(cached.Config)
-	if err != nil || network.Name != cached.Network || len(network.Plugins) == 0 {
+	if err != nil || network.Name != cached.Network {
 		return Attachment{}, false
 	}
 	a := Attachment{Namespace: cached.NetNS, network: network, call: libcni.RuntimeConf{
@@ -122,12 +131,4 @@ func parse(library *libcni.CNIConfig, cached *libcni.NetworkAttachment) (Attachm
 		}
 	}
 	return a, true
-}
-
-// Release runs CNI DEL with the plugins in these folders. Its success removes the entry.
-func (c Cache) Release(ctx context.Context, a Attachment, pluginDirs []string) error {
-	if isNamespace(a.Namespace) == nil {
-		a.call.NetNS = a.Namespace
-	}
-	return libcni.NewCNIConfigWithCacheDir(pluginDirs, string(c), nil).DelNetworkList(ctx, a.network, &a.call)
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
@@ -22,19 +23,27 @@ import (
 // infoWait bounds the question to a socket in the registry.
 const infoWait = 10 * time.Second
 
-// Unpublish has a driver's plugin undo the volume's mount at target. That may be repeated.
-func Unpublish(ctx context.Context, registry, driver, handle, target string) error {
+// Plugin is a connection to a driver's node plugin.
+type Plugin struct {
+	*grpc.ClientConn
+
+	driver string
+}
+
+// Find returns the plugin of a driver. Close it after use.
+func Find(ctx context.Context, registry, driver string) (Plugin, error) {
 	endpoint := find(ctx, registry, driver)
 	if endpoint == "" {
-		return fmt.Errorf("no plugin of driver %s answers in %s", driver, registry)
+		return Plugin{}, fmt.Errorf("no plugin of driver %s answers in %s", driver, registry)
 	}
 	conn, err := cri.Dial(endpoint)
-	if err == nil {
-		defer conn.Close()
-		_, err = csi.NewNodeClient(conn).NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target})
-	}
-	if err != nil {
-		return fmt.Errorf("plugin %s: %w", driver, err)
+	return Plugin{conn, driver}, err
+}
+
+// Unpublish has the plugin undo a volume's mount at target.
+func (p Plugin) Unpublish(ctx context.Context, handle, target string) error {
+	if _, err := csi.NewNodeClient(p).NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target}); err != nil {
+		return fmt.Errorf("plugin %s: %w", p.driver, err)
 	}
 	return nil
 }

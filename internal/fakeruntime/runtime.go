@@ -28,6 +28,9 @@ type Hook func(ctx context.Context, method, id string) error
 type Runtime struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 
+	// Info is what Status tells. Set it before the first call.
+	Info map[string]string
+
 	name, version string
 	hook          atomic.Pointer[Hook]
 

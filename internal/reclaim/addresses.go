@@ -27,14 +27,29 @@ type Addresses struct {
 	// Search looks for a record's processes.
 	Search func(ctx context.Context, p *state.Pod, id string) state.Processes
 
-	mu sync.Mutex
+	// Turns must know of each sandbox that is being made.
+	Turns cni.Turns
+
+	// spent has the names of the entries that stay in the cache, and are known to hold nothing.
+	spent sync.Map
+	mu    sync.Mutex
 	// owners has the pod of each sandbox in the cache. The ledger forgets a lost sandbox once it is no evidence.
 	owners map[string]string
 }
 
+// cached is [cni.Cache.Sandboxes] without the spent entries.
+func (a *Addresses) cached() (map[string][]string, error) {
+	all, err := a.Cache.Sandboxes()
+	for id, names := range all {
+		all[id] = slices.DeleteFunc(names, func(name string) bool { _, spent := a.spent.Load(name); return spent })
+	}
+	maps.DeleteFunc(all, func(_ string, names []string) bool { return len(names) == 0 })
+	return all, err
+}
+
 // Sweep returns the pods that may have leaked an address.
 func (a *Addresses) Sweep() (pods []*state.Pod, _ error) {
-	cached, err := a.Cache.Sandboxes()
+	cached, err := a.cached()
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +98,7 @@ func (a *Addresses) Find(ctx context.Context, p *state.Pod) (items []Item, fault
 	if a.Cache == "" || len(suspects) == 0 {
 		return nil, nil
 	}
-	cached, err := a.Cache.Sandboxes()
+	cached, err := a.cached()
 	if err != nil {
 		return nil, err
 	}
@@ -104,6 +119,10 @@ func (a *Addresses) Find(ctx context.Context, p *state.Pod) (items []Item, fault
 				faults = errors.Join(faults, fmt.Errorf("the entry for the %s is another pod's", attachment))
 				continue
 			}
+			if reused, _ := a.Cache.Reused(attachment); reused { // the release looks again, and reports a failure
+				a.spent.Store(attachment.Entry, nil)
+				continue
+			}
 			look.NamespaceExists, look.NamespaceUsed = cni.LookAtNamespace(attachment.Namespace)
 			items = append(items, Item{
 				Holding: state.Holding{Name: attachment.String(), Kept: p.WhyKeeps(look, a.Policy)},
@@ -114,12 +133,20 @@ func (a *Addresses) Find(ctx context.Context, p *state.Pod) (items []Item, fault
 	return items, faults
 }
 
-func (a *Addresses) release(ctx context.Context, attachment cni.Attachment) (err error) {
-	dirs := a.PluginDirs
-	if len(dirs) == 0 {
-		if dirs, err = a.Runtime.PluginDirs(ctx); err != nil {
-			return fmt.Errorf("ask the runtime for its CNI plugins: %w", err)
-		}
+func (a *Addresses) release(ctx context.Context, attachment cni.Attachment) error {
+	dirs, err := a.Runtime.CNIDirs(ctx)
+	if err != nil {
+		return fmt.Errorf("ask the runtime for its CNI plugins: %w", err)
 	}
-	return a.Cache.Release(ctx, attachment, dirs)
+	if len(a.PluginDirs) > 0 {
+		dirs.PluginDirs = a.PluginDirs
+	}
+	err = a.Turns.Between(ctx, func(ctx context.Context) error {
+		return a.Cache.Release(ctx, attachment, dirs.PluginDirs, dirs.PluginConfDir)
+	})
+	if errors.Is(err, cni.ErrNotHeld) {
+		a.spent.Store(attachment.Entry, nil)
+		return errNotOurs
+	}
+	return err
 }

@@ -20,7 +20,11 @@ const (
 	releaseWait = 2 * time.Minute
 )
 
-var errSlow = errors.New("no answer yet")
+var (
+	errSlow = errors.New("no answer yet")
+	// errNotOurs is a release that found nothing for the proxy to give back. The next look shows that too.
+	errNotOurs = errors.New("it is not the proxy's to give back")
+)
 
 // try takes each action that the plan has when its turn comes. Each may be
 // repeated, so nothing of a try need reach the disk before it ends.
@@ -66,7 +70,7 @@ func (r *Reclaimer) try(ctx context.Context, p *state.Pod, task state.Task) stat
 			continue
 		}
 		for _, item := range items {
-			if item.Release != nil && due(action) && p.MayRelease(item.Holding) {
+			if item.Release != nil && due(action) {
 				if err := r.release(ctx, p, action, item); err != nil {
 					fail(action, fmt.Errorf("%s: %w", item.Name, err))
 				}
@@ -142,7 +146,9 @@ func (r *Reclaimer) release(ctx context.Context, p *state.Pod, action state.Acti
 			ctx, cancel := context.WithTimeout(ctx, releaseWait)
 			defer cancel()
 			err := item.Release(ctx)
-			if err == nil && !item.Unseen {
+			if errors.Is(err, errNotOurs) {
+				err = nil
+			} else if err == nil && !item.Unseen {
 				r.GaveBack(action)
 				r.Log.Info("gave back", zap.Stringer("pod", p), zap.String("uid", p.UID()), zap.String("step", string(action)), zap.String("detail", item.Name))
 				r.Step(p.UID(), state.GaveBack{Action: action, What: item.Name})

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -46,12 +48,12 @@ func (v *Volume) classifyCSI(root string, pod *dir) {
 		v.data, err = readVolData(d, filepath.Base(pod.path))
 		return err
 	})
-	switch {
-	case v.Fault != nil || v.data == volData{}:
-	case pod.mounts.on(filepath.Join(pod.path, v.path, targetDir)):
+	if v.Fault != nil || v.data == (volData{}) {
+		return
+	}
+	v.staged = mayHave(filepath.Join(root, "plugins", csiPlugin, v.data.Driver, digest(v.data.Handle)), "globalmount")
+	if pod.mounts.on(filepath.Join(pod.path, v.path, targetDir)) {
 		v.Kind = Published
-	default:
-		v.staged = mayHave(filepath.Join(root, "plugins", csiPlugin, v.data.Driver, digest(v.data.Handle)), "globalmount")
 	}
 }
 
@@ -83,41 +85,65 @@ func readVolData(d *dir, uid string) (data volData, _ error) {
 	case !driverName.MatchString(data.Driver):
 		return data, fmt.Errorf("its %s names the driver %.64q, which none can be called", volDataFile, data.Driver)
 	// A plugin deletes an inline volume when it is unpublished. The kubelet derives its handle from the pod.
-	case data.Name != "" && data.Name != name, data.Mode == inlineMode && data.Handle != "csi-"+digest(uid+name):
+	case data.Name != "" && strings.ReplaceAll(data.Name, "/", "~") != name, data.Mode == inlineMode && data.Handle != "csi-"+digest(uid+name):
 		return data, errors.New("its " + volDataFile + " is another volume's or another pod's")
 	}
 	return data, nil
 }
 
-// Inline reports whether it is a CSI volume that its plugin deletes when it is unpublished.
-func (v Volume) Inline() bool { return v.Fault == nil && v.data.Mode == inlineMode }
+// ErrOnlyOnce means that the volume's plugin fails a second unpublishing, which the kubelet would repeat for ever.
+var ErrOnlyOnce = errors.New("its plugin unpublishes a volume only once")
 
-// unpublish leaves vol_data.json, from which the returning kubelet learns what to
-// unpublish again and to unstage. But some plugins have forgotten an inline volume by
-// then, and the kubelet would repeat its call for ever. So the proxy makes that
-// second call first, and takes the file away if the answer is NotFound.
+// Class is the same for the volumes to which one ErrOnlyOnce applies.
+type Class struct {
+	driver string
+	staged bool
+}
+
+// Class returns the volume's.
+func (v Volume) Class() Class { return Class{v.data.Driver, v.staged} }
+
+const (
+	// trialName is that of no volume: the API server allows no underscore.
+	trialName = "cri-ledger_trial"
+	// trialWait is short, so that the pod is still over when the real call follows.
+	trialWait = 2 * time.Second
+)
+
+// unpublish leaves vol_data.json, from which the returning kubelet learns what to unpublish again and to
+// unstage. So it first tries what the plugin will be asked then: a target at which nothing is
+// published. A plugin remembers a staged volume. Any other it may forget, so the trial names none that it knows.
 func unpublish(ctx context.Context, root string, pod *dir, v Volume) error {
-	// A plugin knows the volume by the path that the kubelet gave it, symlinks and all.
-	target := filepath.Join(root, "pods", filepath.Base(pod.path), v.path, targetDir)
-	call := func() error {
-		return csi.Unpublish(ctx, filepath.Join(root, "plugins_registry"), v.data.Driver, v.data.Handle, target)
+	plugin, err := csi.Find(ctx, filepath.Join(root, "plugins_registry"), v.data.Driver)
+	if err != nil {
+		return err
 	}
-	answer := call()
-	if answer == nil && v.Inline() {
-		answer = call()
+	defer plugin.Close()
+	// A plugin knows the volume by the path that the kubelet gave it, symlinks and all.
+	target := func(name string) string {
+		return filepath.Join(root, "pods", filepath.Base(pod.path), filepath.Dir(v.path), name, targetDir)
+	}
+	handle := v.data.Handle
+	if !v.staged {
+		handle = "csi-" + digest(trialName)
+	}
+	trial, cancel := context.WithTimeout(ctx, trialWait)
+	defer cancel()
+	switch err := plugin.Unpublish(trial, handle, target(trialName)); status.Code(err) {
+	case codes.OK:
+	case codes.NotFound, codes.InvalidArgument, codes.FailedPrecondition:
+		return ErrOnlyOnce
+	default:
+		return err
+	}
+	if err := plugin.Unpublish(ctx, v.data.Handle, target(v.name())); err != nil {
+		return err
 	}
 	left, err := mountsIn(filepath.Join(pod.path, v.path))
-	switch {
-	case err != nil:
-		return err
-	case len(left) > 0:
-		return cmp.Or(answer, fmt.Errorf("plugin %s has unpublished it, but it is still mounted", v.data.Driver))
-	case status.Code(answer) != codes.NotFound:
-		return answer
-	case v.Inline():
-		return removeFolder(pod, v, func(*dir) error { return nil })
+	if len(left) > 0 {
+		return fmt.Errorf("plugin %s has unpublished it, but it is still mounted", v.data.Driver)
 	}
-	return nil
+	return err
 }
 
 // RemoveDamaged removes a CSI volume's folder that holds only a damaged
@@ -129,19 +155,9 @@ func RemoveDamaged(root, uid string, v Volume) error {
 		return err
 	}
 	defer pod.close()
-	return removeFolder(pod, v, func(d *dir) error {
+	err = pod.in(v.path, func(d *dir) error {
 		if _, err := readVolData(d, uid); !errors.Is(err, ErrDamaged) {
 			return cmp.Or(err, errors.New("its "+volDataFile+" has changed"))
-		}
-		return nil
-	})
-}
-
-// removeFolder removes a CSI volume's folder if check agrees, and if no data is in it.
-func removeFolder(pod *dir, v Volume, check func(*dir) error) error {
-	err := pod.in(v.path, func(d *dir) error {
-		if err := check(d); err != nil {
-			return err
 		}
 		names, err := d.file.Readdirnames(0)
 		if err != nil {

@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -22,9 +23,12 @@ type plugin struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
 
-	name              string
-	unmounts, forgets bool
-	asked             atomic.Pointer[csi.NodeUnpublishVolumeRequest]
+	name     string
+	unmounts bool
+	// knows, if set, is the only volume for which it does not answer NotFound. strict says that for a target that is not mounted.
+	knows  string
+	strict bool
+	asked  atomic.Pointer[csi.NodeUnpublishVolumeRequest]
 }
 
 func (p *plugin) GetInfo(ctx context.Context, _ *registration.InfoRequest) (*registration.PluginInfo, error) {
@@ -35,7 +39,8 @@ func (p *plugin) GetInfo(ctx context.Context, _ *registration.InfoRequest) (*reg
 }
 
 func (p *plugin) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVolumeRequest) (_ *csi.NodeUnpublishVolumeResponse, err error) {
-	if p.asked.Store(req); p.unmounts && unix.Unmount(req.GetTargetPath(), 0) != nil && p.forgets {
+	p.asked.Store(req)
+	if p.knows != "" && p.knows != req.GetVolumeId() || p.unmounts && unix.Unmount(req.GetTargetPath(), 0) != nil && p.strict {
 		err = status.Error(codes.NotFound, "no such volume")
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, err
@@ -83,20 +88,49 @@ func TestUnpublishing(t *testing.T) {
 	}
 }
 
-// Nothing may be left for the kubelet to unpublish again.
-func TestAForgottenInlineVolume(t *testing.T) {
+// The kubelet repeats the proxy's call, and never gets past NotFound.
+func TestAVolumeStaysIfItsPluginWouldFailASecondCall(t *testing.T) {
+	inline := "csi-" + digest(uid+"data")
+	for name, tc := range map[string]struct {
+		plugin       *plugin
+		handle, mode string
+		staged       bool
+		want         error
+	}{
+		"strict":                   {&plugin{strict: true}, "handle", "Persistent", true, ErrOnlyOnce},
+		"forgets an inline one":    {&plugin{knows: inline}, inline, "Ephemeral", false, ErrOnlyOnce},
+		"may forget":               {&plugin{knows: "handle"}, "handle", "Persistent", false, ErrOnlyOnce},
+		"remembers what is staged": {&plugin{knows: "handle"}, "handle", "Persistent", true, nil},
+	} {
+		t.Run(name[:3], func(t *testing.T) {
+			n := newNode(t)
+			tc.plugin.name, tc.plugin.unmounts = "d", true
+			n.register(tc.plugin)
+			n.note("data", volDataOf("data", "d", tc.handle, tc.mode))
+			if n.bind(n.data, csiDir+"data/mount"); tc.staged {
+				n.mkdir(n.root + "/plugins/kubernetes.io/csi/d/" + digest(tc.handle) + "/globalmount")
+			}
+			volumes, err := List(n.root, uid)
+			must(t, err)
+			if err := TearDown(t.Context(), n.root, uid, volumes[0]); !errors.Is(err, tc.want) {
+				t.Errorf("%s: TearDown = %v, want %v", name, err, tc.want)
+			}
+			n.expect(tc.want != nil, csiDir+"data/mount/file")
+			n.expect(true, csiDir+"data/vol_data.json")
+		})
+	}
+}
+
+// A migrated vSphere volume is named after its path.
+func TestAVolumeWithASlashInItsName(t *testing.T) {
 	n := newNode(t)
-	n.register(&plugin{name: "d", unmounts: true, forgets: true})
-	for _, name := range []string{"cut-short", "mounted"} {
-		n.note(name, volDataOf(name, "d", "csi-"+digest(uid+name), "Ephemeral"))
-	}
-	n.bind(n.data, csiDir+"mounted/mount")
-	volumes, err := List(n.root, uid)
-	must(t, err)
-	for _, v := range volumes {
-		must(t, TearDown(t.Context(), n.root, uid, v))
-	}
-	n.expect(false, csiDir+"cut-short", csiDir+"mounted")
+	n.register(&plugin{name: "d", unmounts: true})
+	n.note("d-[store] vols~a.vmdk", volDataOf("d-[store] vols/a.vmdk", "d", "handle", "Persistent"))
+	n.bind(n.data, csiDir+"d-[store] vols~a.vmdk/mount")
+	n.bind(n.data+"/sub", "volume-subpaths/d-[store] vols/a.vmdk/main/0")
+	n.expectList("subpath bind d-[store] vols/a.vmdk/main/0 mounted=true ours=true", "csi volume d-[store] vols~a.vmdk mounted=true ours=true")
+	n.tearDown()
+	n.expectList("csi volume d-[store] vols~a.vmdk mounted=false ours=false")
 }
 
 func TestAnAbsentPluginIsNamed(t *testing.T) {

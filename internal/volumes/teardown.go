@@ -22,7 +22,7 @@ func TearDown(ctx context.Context, root, uid string, v Volume) error {
 		return unbind(pod, v)
 	case v.Kind == Subpath:
 		return removeSubpath(pod, v)
-	case pod.mounts.reach(filepath.Join(pod.path, subpathsDir, v.name())):
+	case pod.mounts.reach(filepath.Join(pod.path, subpathsDir, v.specName())):
 		return errors.New("a subpath bind still leads into it")
 	case v.Kind == Scratch:
 		return removeScratch(pod, v)
@@ -33,7 +33,7 @@ func TearDown(ctx context.Context, root, uid string, v Volume) error {
 			}
 			return d.rmdir(v.name())
 		})
-	case v.Kind == Published || v.Inline():
+	case v.Kind == Published:
 		return unpublish(ctx, root, pod, v)
 	}
 	return errors.New("only the kubelet can tear it down")

@@ -13,6 +13,7 @@
 package volumes
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -87,6 +88,9 @@ func (v Volume) plugin() string {
 
 func (v Volume) name() string { return filepath.Base(v.path) }
 
+// specName is the kubelet's name for the volume. Its folder has "~" for each "/" in that.
+func (v Volume) specName() string { return strings.ReplaceAll(v.name(), "~", "/") }
+
 // String names the volume for an operator, as in "csi volume data".
 func (v Volume) String() string {
 	switch v.Kind {
@@ -101,7 +105,7 @@ func (v Volume) String() string {
 	switch {
 	case strings.HasPrefix(v.path, devicesDir+"/"):
 		return plugin + " raw block device " + v.name()
-	case v.staged:
+	case v.staged && v.Kind == Foreign:
 		return plugin + " volume " + v.name() + " (staged)"
 	}
 	return plugin + " volume " + v.name()
@@ -153,29 +157,41 @@ func openUnder(pods, uid string) (*dir, error) {
 }
 
 func list(root string, pod *dir) (volumes []Volume, _ error) {
-	for _, area := range []struct {
-		name  string
-		depth int
-	}{{subpathsDir, 3}, {volumesDir, 2}, {devicesDir, 2}} {
-		paths, err := pod.find(area.name, area.depth)
-		if err != nil {
-			return nil, fmt.Errorf("list the pod's volumes: %w", err)
+	folders, folderErr := pod.find(volumesDir, 2)
+	devices, deviceErr := pod.find(devicesDir, 2)
+	subpaths, subpathErr := findSubpaths(pod, folders)
+	if err := cmp.Or(folderErr, deviceErr, subpathErr); err != nil {
+		return nil, fmt.Errorf("list the pod's volumes: %w", err)
+	}
+	for _, path := range slices.Concat(subpaths, folders, devices) {
+		v := Volume{Kind: Foreign, path: path, Mounted: within(path, devicesDir) || pod.mounts.reach(filepath.Join(pod.path, path))}
+		if within(path, subpathsDir) {
+			v.Kind = Subpath
+		} else if within(path, volumesDir) {
+			v.classify(root, pod)
 		}
-		for _, path := range paths {
-			v := Volume{Kind: Foreign, path: path, Mounted: area.name == devicesDir || pod.mounts.reach(filepath.Join(pod.path, path))}
-			switch area.name {
-			case subpathsDir:
-				v.Kind = Subpath
-			case volumesDir:
-				v.classify(root, pod)
-			}
-			volumes = append(volumes, v)
-		}
+		volumes = append(volumes, v)
 	}
 	others, err := otherMounts(pod, volumes)
 	volumes = append(volumes, others...)
 	slices.SortStableFunc(volumes, func(a, b Volume) int { return int(a.Kind - b.Kind) })
 	return volumes, err
+}
+
+// findSubpaths minds that a volume with "/" in its name has its binds that much deeper.
+func findSubpaths(pod *dir, folders []string) ([]string, error) {
+	paths, err := pod.find(subpathsDir, 3)
+	for _, folder := range folders {
+		name := Volume{path: folder}.specName()
+		if top, _, deeper := strings.Cut(name, "/"); deeper && err == nil && filepath.IsLocal(name) {
+			var binds []string
+			binds, err = pod.find(filepath.Join(subpathsDir, name), 2)
+			paths = append(slices.DeleteFunc(paths, func(path string) bool {
+				return within(path, subpathsDir+"/"+top) && strings.Count(path, "/") == 3
+			}), binds...)
+		}
+	}
+	return paths, err
 }
 
 func (v *Volume) classify(root string, pod *dir) {
