@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -159,4 +160,85 @@ func TestLivePodKeepsItsAddressWhenTheRuntimeForgetsIt(t *testing.T) {
 		kubeletCanary(n)
 		expectAddressKept("after the kubelet's return")
 	})
+}
+
+// rulesPlugin is chained after the bridge. Like the firewall plugin, it undoes by address.
+const rulesPlugin = `#!/bin/sh
+input=$(cat)
+address=$(echo "$input" | sed -n 's/.*"address": *"\([0-9.]*\).*/\1/p')
+echo "$CNI_COMMAND $address" >>/var/log/rules.log
+case $CNI_COMMAND in
+ADD) touch /run/rule-$address; echo "$input" | sed 's/.*"prevResult"://; s/,"type":"rules"}$//' ;;
+DEL) rm -f /run/rule-$address ;;
+esac
+`
+
+// The leases are under /run, so after the reboot one pod gets the address that it had, or that the other had.
+func TestLivePodKeepsItsRulesThoughALostSandboxHadItsAddress(t *testing.T) {
+	t.Parallel()
+	needContainerd(t)
+	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
+		// containerd 1 reads no plugins from a network's subfolder.
+		inline := ""
+		if strings.HasPrefix(os.Getenv("CONTAINERD_VERSION"), "1.") {
+			inline = `, {"type": "rules"}`
+		} else {
+			n.WriteFile(path.Dir(node.CNIConfig)+"/test/rules.conf", `{"type": "rules"}`)
+		}
+		n.WriteFile(node.CNIConfig, `{"cniVersion": "1.0.0", "name": "test", "plugins": [{"type": "bridge", "bridge": "cni0",
+			"ipam": {"type": "host-local", "subnet": "10.88.0.0/24", "dataDir": "/run/leases"}}`+inline+`]}`)
+		up := func() {
+			n.WriteProgram(node.CNIPlugins+"/rules", rulesPlugin)
+			n.Up("--mode", "observe")
+		}
+		up()
+		n.AddStatic(node.NewPod("web", always, node.Forever), node.NewPod("other", always, node.Forever))
+		n.AwaitPhase(running, "web", "other")
+
+		n.RebootWiped()
+		n.RemoveStatic("other")
+		up()
+		n.AwaitRuns(2, "web")
+		if n.Protected {
+			n.Stop(node.Proxy)
+			n.StartProxy(shortGrace)
+			n.Await("a DEL of the address that nobody has now", func() bool { return strings.Contains(n.Log("rules"), "DEL 10.88.0.3") })
+			awaitReclaimed(n, "other-"+node.Name)
+			letProxyAct(n)
+			expect(t, "what is stuck of the live pod", len(stuckOf(n, "web-"+node.Name)), 0)
+		}
+		expect(t, "the live pod has its rule", n.Exists("/run/rule-10.88.0.2"), true)
+	})
+}
+
+// Like Cilium's, this plugin frees the address, and then fails a DEL that has no namespace. containerd
+// takes that for success, so the entry stays in libcni's cache.
+func TestNodeDrainsThoughADELThatContainerdAcceptsLeavesItsEntry(t *testing.T) {
+	t.Parallel()
+	needContainerd(t)
+	n := node.Start(t, protected)
+	up := func() {
+		n.InstallNetwork()
+		n.Run("mv", node.CNIPlugins+"/bridge", "/run/bridge")
+		n.WriteProgram(node.CNIPlugins+"/bridge", `#!/bin/sh
+/run/bridge || exit
+[ $CNI_COMMAND = DEL ] && [ -z "$CNI_NETNS" ] || exit 0
+echo '{"code": 999, "msg": "open : no such file or directory"}'; exit 1
+`)
+		n.Up(shortGrace)
+	}
+	up()
+	n.AddStatic(node.NewPod("web", always, node.Forever))
+	n.AwaitPhase(running, "web")
+	first := readySandbox(n, "web").GetId()
+
+	n.Reboot()
+	up()
+	n.AwaitRuns(2, "web")
+	n.RemoveStatic("web")
+	n.Run(n.LedgerCommand("wait", "web-"+node.Name, "--timeout", "60s")...)
+	letProxyAct(n)
+	n.Run(n.LedgerCommand("wait", "--drained", "--timeout", "60s")...)
+	expect(t, "the entry is there", n.Exists("/var/lib/cni/results/test-"+first+"-eth0"), true)
+	expect(t, "the leases", n.Addresses(), nil)
 }

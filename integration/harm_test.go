@@ -325,3 +325,36 @@ crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 		}
 	})
 }
+
+// The shim is runc's under Kata's name, so the search finds no process of either container, as it never would under Kata.
+func TestLostContainerOfAnotherKindOfRuntimeMayStillRun(t *testing.T) {
+	t.Parallel()
+	needContainerd(t)
+	n := node.Start(t, protected)
+	command := n.RuntimeCommand()
+	config := command[len(command)-1]
+	n.WriteFile(config, n.ReadFile(config)+`[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.vm]
+  runtime_type = "io.containerd.kata.v2"
+`)
+	n.Run("ln", "-s", "containerd-shim-runc-v2", node.Bin+"/containerd-shim-kata-v2")
+	n.StartDaemon(node.Runtime, func() bool { return n.Succeeds("ctr", "version") }, command...)
+	n.LoadImage()
+	n.StartProxy(shortGrace)
+	proxy := n.CRI(n.Socket())
+	for name, handler := range map[string]string{"plain": "", "machine": "vm"} {
+		pod := node.SandboxConfig(name)
+		sandbox, err := proxy.RunPodSandbox(t.Context(), &runtimeapi.RunPodSandboxRequest{Config: pod, RuntimeHandler: handler})
+		n.Must(err)
+		proxy.RunContainer(sandbox.GetPodSandboxId(), pod, name, node.Forever)
+	}
+
+	n.Stop(node.Proxy)
+	n.Direct().StopSandboxes()
+	n.Direct().Prune()
+	n.Restart(node.Runtime) // which keeps its events for a listener that comes late
+	n.Resume(node.Proxy)
+	awaitReclaimed(n, "plain")
+	awaitHeld(n, "machine", "may still run")
+	letProxyAct(n)
+	expect(t, "what may still run", n.LedgerPod("machine").GetPod().GetRunning(), []string{"machine"})
+}

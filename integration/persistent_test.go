@@ -89,7 +89,7 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 			finish(t, n.With(t), "nfs", "~nfs/data")
 		})
 		if n.Protected {
-			expect(t, "the driver's calls", n.CSICalls(csiDriver, "own-csi"), []string{"stage", "publish", "unpublish"})
+			expect(t, "the driver's calls, with the trial", n.CSICalls(csiDriver, "own-csi"), []string{"stage", "publish", "unpublish", "unpublish"})
 			expect(t, "the kubelet's note of the volume is there", n.Exists(csiVolume(uids["persistent"], "own-csi/vol_data.json")), true)
 			expect(t, "what is left to the kubelet", n.LedgerPod("persistent").GetPod().GetLeft(), []string{"csi volume own-csi (staged)"})
 			expect(t, "pods counted as given back", reclaimedPods(n, "given_back"), 7)
@@ -137,6 +137,42 @@ func TestVolumesOfEveryKindAreGivenBackAndKeepTheirData(t *testing.T) {
 			}
 			expectServerIntact(t, n)
 			expectNoRefusal(t, n)
+		})
+	})
+}
+
+// The kubelet repeats an unpublishing of the proxy's, and never gets past NotFound.
+func TestKubeletTearsDownVolumesThatCanBeUnpublishedOnlyOnce(t *testing.T) {
+	t.Parallel()
+	const strict, forgetful node.CSIDriver = "strict.csi.test", "forgetful.csi.test"
+	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
+		n.UpInCluster("--reclaim-grace", "0s")
+		n.StartCSI(strict, forgetful)
+		n.SetCSIFault(strict, node.CSIIsStrict)
+		n.SetCSIFault(forgetful, node.CSIForgets)
+		uids := runPods(n,
+			podWithData("claim", never, n.ClaimCSI(strict, "strict"), node.Gate("end")),
+			podWithData("inline", never, forgetful.Inline(), node.Gate("end")),
+			podWithData("staged", never, n.ClaimCSI(forgetful, "staged"), node.Gate("end")))
+		n.Kill(node.Kubelet)
+		n.Open("end")
+		awaitExit(n, "claim", "inline", "staged")
+		if n.Protected {
+			awaitReclaimed(n, "staged")
+			for _, pod := range []string{"claim", "inline"} {
+				awaitStuck(n, pod, "only the kubelet can unmount it")
+				expect(t, "the mounts of "+pod, len(n.Mounts(uids[pod])), 1)
+			}
+		}
+
+		// A kubelet that still had the pods might publish their volumes again.
+		n.ForceDelete("claim", "inline", "staged")
+		n.Resume(node.Kubelet)
+		for pod, uid := range uids {
+			n.Await("the directory of "+pod+" to go", func() bool { return !n.Exists(podDir(uid)) })
+		}
+		n.Await("the volumes to be unstaged", func() bool {
+			return slices.Contains(n.CSICalls(strict, "strict"), "unstage") && slices.Contains(n.CSICalls(forgetful, "staged"), "unstage")
 		})
 	})
 }

@@ -3,7 +3,11 @@
 package integration
 
 import (
+	"slices"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/programs"
@@ -35,4 +39,41 @@ func TestPodsAPIGivesSpecsOnAStandaloneKubelet(t *testing.T) {
 	awaitSynced(n, "pods-api")
 	expect(t, "fates", fatesOf(n, "good", "bad"), fates{"good": {succeeded, 0, 1}, "bad": {failed, 3, 1}})
 	expectNoRefusal(t, n)
+}
+
+// With its Pods API off, as on 1.36, a standalone kubelet gives the proxy no spec.
+func TestPodsAPIIsNotNeededToRestartAllContainers(t *testing.T) {
+	onBoth(t, node.Config{Kubelet: "1.37"}, func(t *testing.T, n *node.Node) {
+		n.StartRuntime()
+		n.StartProxy()
+		n.StartKubelet("--feature-gates", "PodsAPI=false")
+		pod := node.NewPod("worker", never, inFirstRun("worker", node.Gate("fail")+"; exit 42"))
+		pod.Spec.InitContainers = []corev1.Container{node.NewContainer("setup", "true")}
+		pod.Spec.Containers = append(pod.Spec.Containers, node.NewContainer("helper", node.Forever))
+		worker := &pod.Spec.Containers[0]
+		worker.RestartPolicy = new(corev1.ContainerRestartPolicyNever)
+		worker.RestartPolicyRules = []corev1.ContainerRestartRule{{
+			Action:    corev1.ContainerRestartRuleActionRestartAllContainers,
+			ExitCodes: &corev1.ContainerRestartRuleOnExitCodes{Operator: corev1.ContainerRestartRuleOnExitCodesOpIn, Values: []int32{42}},
+		}}
+		n.AddStatic(pod)
+		n.AwaitRuns(1, "worker", "helper")
+		n.AwaitPhase(running, "worker")
+		first := n.Direct().Containers("worker")
+		n.Direct().Prune("worker")
+
+		n.Open("fail")
+		n.Await("the kubelet to remove the containers", func() bool {
+			return !slices.ContainsFunc(n.Direct().Containers("worker"), func(c *runtimeapi.Container) bool {
+				return slices.ContainsFunc(first, func(old *runtimeapi.Container) bool { return old.GetId() == c.GetId() })
+			})
+		})
+		if n.Protected {
+			kubeletCanary(n)
+			expect(t, "the policy that the proxy knows", n.LedgerPod("worker").GetRestartPolicy(), "")
+			expect(t, "tombstones", n.LedgerPod("worker").GetPod().GetTombstones(), 0)
+		}
+		n.AwaitRuns(2, "setup", "worker", "helper")
+		expectNoRefusal(t, n)
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
 // The node has the systemd cgroup driver, and a kubelet that does its own cleaning up.
@@ -46,4 +47,26 @@ func TestPodThatTheKubeletHasCleanedUpIsReclaimed(t *testing.T) {
 			expectNoSlice(t, n, uids[pod])
 		}
 	})
+}
+
+// The pod's dead sandbox is listed until the kubelet's next collection.
+func TestPodThatWasDeletedJustBeforeTheProxyCameIsReclaimed(t *testing.T) {
+	t.Parallel()
+	n := node.Start(t, protected)
+	n.StartAPIServer()
+	n.StartRuntime()
+	n.StartKubelet("--kubeconfig", node.KubeletKubeconfig, "--container-runtime-endpoint", "unix://"+n.RuntimeSocket())
+	n.Create(node.NewPod("job", never, "true"))
+	n.AwaitPhase(succeeded, "job")
+	uid := uidOf(n, "job")
+	n.Delete("job")
+	n.Await("the pod's directory to go", func() bool { return !n.Exists(podDir(uid)) })
+	n.Kill(node.Kubelet)
+	expect(t, "its sandboxes", len(n.Direct().Sandboxes("job")), 1)
+
+	n.StartProxy("--kubeconfig", node.KubeletKubeconfig, "--node-name", node.Name, shortGrace)
+	awaitLedger(n, "job", "is there", func(p *adminpb.InspectPodResponse) bool { return p != nil })
+	n.StartKubelet("--kubeconfig", node.KubeletKubeconfig)
+	n.Run(n.LedgerCommand("wait", "--drained", "--timeout", "60s")...)
+	expect(t, "it is deleted", n.LedgerPod("job").GetPod().GetGone(), true)
 }

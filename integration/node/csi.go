@@ -76,6 +76,10 @@ const (
 	CSIWorks CSIFault = ""
 	CSIHangs CSIFault = "hang"
 	CSIFails CSIFault = "fail"
+	// CSIForgets answers NotFound for a volume that it has deleted, as kubernetes-csi's hostpath driver does.
+	CSIForgets CSIFault = "forget"
+	// CSIIsStrict answers NotFound for a target that is not mounted.
+	CSIIsStrict CSIFault = "strict"
 
 	CSIFailure = "the storage is offline"
 )

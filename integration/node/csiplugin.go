@@ -22,7 +22,7 @@ import (
 
 // csiPlugin is the daemon behind a CSIDriver. A volume is a folder. A persistent
 // one is bound to its staging path, and from there to each pod. An inline one is
-// deleted when it is unpublished, so a second call gets NotFound, as from kubernetes-csi's hostpath driver.
+// deleted when it is unpublished.
 type csiPlugin struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
@@ -119,8 +119,11 @@ func (p *csiPlugin) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublis
 		return nil, status.Error(codes.Internal, CSIFailure)
 	}
 	data := p.driver.Data(r.GetVolumeId())
-	if _, err := os.Stat(data); err != nil {
+	if _, err := os.Stat(data); err != nil && p.fault() == CSIForgets {
 		return nil, status.Error(codes.NotFound, err.Error())
+	}
+	if mounted, _ := mountinfo.Mounted(r.GetTargetPath()); !mounted && p.fault() == CSIIsStrict {
+		return nil, status.Error(codes.NotFound, "it is not mounted")
 	}
 	if err := unmountOnce(r.GetTargetPath()); err != nil {
 		return nil, err

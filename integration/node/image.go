@@ -38,12 +38,12 @@ func tarFile(name string, body []byte) tarEntry {
 }
 
 // imageBlobs returns the one layer of Image, and its configuration.
-func (n *Node) imageBlobs() (layer, config []byte) {
+func (n *Node) imageBlobs(more ...tarEntry) (layer, config []byte) {
 	n.t.Helper()
 	layer = n.tar(append([]tarEntry{
 		{Header: tar.Header{Name: "bin/", Mode: 0o755}},
 		{Header: tar.Header{Name: "tmp/", Mode: 0o1777}},
-	}, n.imagePrograms()...)...)
+	}, append(n.imagePrograms(), more...)...)...)
 	return layer, fmt.Appendf(nil, `{"architecture": %q, "os": "linux",
 		"rootfs": {"type": "layers", "diff_ids": [%q]},
 		"config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", %q]}}`, runtime.GOARCH, digest(layer), Forever)
@@ -52,9 +52,9 @@ func (n *Node) imageBlobs() (layer, config []byte) {
 func digest(blob []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(blob)) }
 
 // writeImage writes Image under a name as a Docker archive, and returns its path in the node.
-func (n *Node) writeImage(name string) string {
+func (n *Node) writeImage(name string, more ...tarEntry) string {
 	n.t.Helper()
-	layer, config := n.imageBlobs()
+	layer, config := n.imageBlobs(more...)
 	const archive = "/var/lib/tmp/image.tar"
 	n.WriteFile(archive, string(n.tar(
 		tarFile("layer.tar", layer),
@@ -62,6 +62,12 @@ func (n *Node) writeImage(name string) string {
 		tarFile("manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name)),
 	)))
 	return archive
+}
+
+// LoadLargeImage gives the runtime an image of its own, which is Image and so many more bytes.
+func (n *Node) LoadLargeImage(name string, size int) {
+	n.t.Helper()
+	n.runtime.load(n, n.writeImage(name, tarFile("ballast", make([]byte, size))), name)
 }
 
 func (n *Node) imagePrograms() []tarEntry {
