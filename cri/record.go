@@ -62,33 +62,17 @@ func ParseCreate(req Raw) (state.Call, Made, error) {
 	}, err
 }
 
-// ParseTrace reads a request, and reports whether it is one that matters if it is cut, or follows one that was.
-func ParseTrace(verb state.Verb, req Raw) (_ state.Trace, matters bool) {
-	t := state.Trace{Verb: verb}
+// ParseTrace reads the target of a stop or a hook.
+func ParseTrace(verb state.Verb, req Raw) state.Trace {
 	switch verb {
-	case state.RunSandbox:
-		call, _, err := ParseRun(req)
-		t.Target = call.Pod.UID
-		return t, err == nil
-	case state.StartContainer:
-		t.Target = ScanID(req)
-		return t, t.Target != ""
-	case state.CreateContainer:
-		call, _, err := ParseCreate(req)
-		t.Target, t.Name, t.Attempt = call.Target, call.Name, call.Attempt
-		return t, err == nil
-	case state.StopContainer, state.StopSandbox: // the second is the first with no timeout
-		var r runtimeapi.StopContainerRequest
-		err := proto.Unmarshal(req, &r)
-		t.Target, t.Timeout = r.GetContainerId(), time.Duration(r.GetTimeout())*time.Second
-		return t, err == nil
-	case state.Hook: // a probe has a timeout
-		var r runtimeapi.ExecSyncRequest
-		err := proto.Unmarshal(req, &r)
-		t.Target = r.GetContainerId()
-		return t, err == nil && r.GetTimeout() == 0
+	case state.StopContainer, state.StopSandbox:
+		return state.Trace{Verb: verb, Target: ScanID(req)}
+	case "ExecSync": // a probe has a timeout
+		if r := new(runtimeapi.ExecSyncRequest); proto.Unmarshal(req, r) == nil && r.GetTimeout() == 0 {
+			return state.Trace{Verb: state.Hook, Target: r.GetContainerId()}
+		}
 	}
-	return t, false
+	return state.Trace{Verb: verb}
 }
 
 // Decode reads the whole status, and for a sandbox what that says of its pod. A

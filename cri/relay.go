@@ -49,9 +49,14 @@ func (c *Call) Finish(reply Raw) error { return c.Reply(reply) }
 // values of the client's, and returns the reply unsent.
 func (c *Call) Forward(ctx context.Context, req Raw) (Raw, state.Outcome, error) {
 	a, err := c.Runtime.invoke(outgoing(ctx), c.Method, req)
-	_ = c.Client.SetHeader(a.header) // fails only if the client has left
-	c.Client.SetTrailer(a.trailer)
+	c.SetMetadata(a.header, a.trailer)
 	return a.reply, a.outcome(ctx, err), err
+}
+
+// SetMetadata gives the reply the runtime's.
+func (c *Call) SetMetadata(header, trailer metadata.MD) {
+	_ = c.Client.SetHeader(header) // fails only if the client has left
+	c.Client.SetTrailer(trailer)
 }
 
 // answer is all that came back from a unary call.
@@ -70,6 +75,10 @@ func (r Runtime) invoke(ctx context.Context, method string, req Raw) (*answer, e
 // gives a broken connection one that the runtime uses too. But only the runtime
 // sends metadata, and a call that found no connection has no peer.
 func (a *answer) outcome(ctx context.Context, err error) state.Outcome {
+	return outcomeOf(ctx, err, len(a.header)+len(a.trailer) > 0 || a.peer.Addr == nil)
+}
+
+func outcomeOf(ctx context.Context, err error, rejected bool) state.Outcome {
 	deadline, bounded := ctx.Deadline() // the runtime's timer for it may fire before that of ctx
 	switch code := status.Code(err); {
 	case err == nil:
@@ -78,7 +87,7 @@ func (a *answer) outcome(ctx context.Context, err error) state.Outcome {
 		return state.Abandoned
 	case code == codes.Canceled || code == codes.DeadlineExceeded:
 		return state.NoAnswer
-	case len(a.header)+len(a.trailer) > 0 || a.peer.Addr == nil:
+	case rejected:
 		return state.Rejected
 	}
 	return state.NoAnswer

@@ -59,17 +59,15 @@ func (r Runtime) List(ctx context.Context, kind state.Kind, f Filter) (_ []Item,
 	return ScanList(kind, reply)
 }
 
-// Containers returns the sandbox, name, attempt and state of every container, by id.
-func (r Runtime) Containers(ctx context.Context) (map[string]state.Status, error) {
-	reply, err := runtimeapi.NewRuntimeServiceClient(r.Conn).ListContainers(ctx, &runtimeapi.ListContainersRequest{})
-	all := map[string]state.Status{}
-	for _, c := range reply.GetContainers() {
-		all[c.GetId()] = state.Status{
-			SandboxID: c.GetPodSandboxId(), Name: c.GetMetadata().GetName(), Attempt: c.GetMetadata().GetAttempt(),
-			State: stateOf(state.Container, int32(c.GetState())),
+// Running returns the ids of the containers that run in a sandbox.
+func (r Runtime) Running(ctx context.Context, sandboxID string) (ids []string, _ error) {
+	items, err := r.List(ctx, state.Container, Filter{SandboxID: sandboxID})
+	for _, item := range items {
+		if item.State == state.Running {
+			ids = append(ids, item.ID)
 		}
 	}
-	return all, err
+	return ids, err
 }
 
 // Traits is how one runtime differs from another.
@@ -81,8 +79,8 @@ type Traits struct {
 	Broadcasts bool
 	// HasTasks: containerd's own API is on the same socket, and knows of tasks that its CRI does not.
 	HasTasks bool
-	// AwaitsName: a call for a name that is taken waits for the earlier call to be cancelled, even if that has succeeded.
-	AwaitsName bool
+	// UndoFails: a start whose caller leaves is recorded as a container that failed.
+	UndoFails bool
 }
 
 // Traits asks the runtime what it is. One that is not known gets no help and no listener.
@@ -95,10 +93,10 @@ func (r Runtime) Traits(ctx context.Context) (*Traits, error) {
 	switch t.Name {
 	case "containerd":
 		major, _, _ := strings.Cut(strings.TrimPrefix(t.Version, "v"), ".")
-		t.StopsSerially, t.HasTasks = true, true
+		t.StopsSerially, t.HasTasks, t.UndoFails = true, true, true
 		t.Broadcasts = len(major) == 1 && major >= "2" && major <= "9"
 	case "cri-o":
-		t.Broadcasts, t.AwaitsName = true, true
+		t.Broadcasts = true
 	}
 	return t, nil
 }

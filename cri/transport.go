@@ -59,22 +59,9 @@ func SocketPath(endpoint string) (string, error) {
 // within a fraction of a second of the server's return. Until then calls fail
 // at once with Unavailable. It carries raw and generated messages alike.
 func Dial(path string) (*grpc.ClientConn, error) {
-	return dial(path, func(conn *net.UnixConn) net.Conn { return conn })
-}
-
-// Lean returns conn.
-//
-// Deprecated: use conn itself.
-func Lean(conn *net.UnixConn) (net.Conn, error) { return conn, nil }
-
-func dial(path string, wrap func(*net.UnixConn) net.Conn) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			conn, err := (&net.Dialer{}).DialUnix(ctx, "unix", nil, &net.UnixAddr{Name: path, Net: "unix"})
-			if err != nil {
-				return nil, err
-			}
-			return wrap(conn), nil
+			return new(net.Dialer).DialContext(ctx, "unix", path)
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{

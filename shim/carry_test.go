@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -35,125 +36,117 @@ func (r *rig) hold(method string) (arrived <-chan struct{}, release func()) {
 	return arrivals, func() { close(released) }
 }
 
-func TestAStartOutlivesItsCallerUnlessNobodyWouldRunItsHook(t *testing.T) {
+func TestAStartOutlivesItsCallerOnlyIfUndoingItWouldFailThePod(t *testing.T) {
 	for name, c := range map[string]struct {
-		postStart        []string
-		observe, carried bool
+		change  func(*scene)
+		carried bool
 	}{
-		"plain": {carried: true}, "another's hook": {postStart: []string{"other"}, carried: true},
-		"its own hook": {postStart: []string{"main"}}, "observe mode": {observe: true},
+		"a Never pod":    {func(*scene) {}, true},
+		"another's hook": {func(s *scene) { s.pod.listing.Spec.PostStart = []string{"other"} }, true},
+		"its own hook":   {change: func(s *scene) { s.pod.listing.Spec.PostStart = []string{"main"} }},
+		"OnFailure":      {change: func(s *scene) { s.pod.listing.Spec.Policy = state.OnFailure }},
+		"no spec":        {change: func(s *scene) { s.apiSynced = false }},
+		"observe mode":   {change: func(s *scene) { s.observe = true }},
+		"CRI-O":          {change: func(s *scene) { s.runtime = fakeruntime.New("cri-o", "1.37.0") }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			pod := podWith(state.Never, "main", "other")
-			pod.spec.PostStart = c.postStart
-			playScene(t, pod, func(s *scene) {
-				s.observe = c.observe
+			playScene(t, podWith(state.Never, "main", "other"), func(s *scene) {
+				c.change(s)
 				s.begin()
-				s.must(s.create(s.as(s.theKubelet()), "main"))
-				s.answer("StartContainer", 5*time.Second, nil)
-				ctx, leave := context.WithCancel(s.ctx)
-				defer time.AfterFunc(time.Second, leave).Stop()
-				s.ctx = ctx
-				began := time.Now()
-				s.expect("the caller has left", true, s.startCreated("main") != nil)
-				s.expect("the call to the runtime went on", c.carried, time.Since(began) >= 5*time.Second)
+				s.expect("the call to the runtime went on", c.carried, s.leaveAStart(5*time.Second) >= 5*time.Second)
 			})
 		})
 	}
 }
 
-func TestNoSecondContainerIsMadeOfOneWhoseCallerLeftItsStart(t *testing.T) {
-	r := newRig(t)
-	sandbox := r.kubelet.run(staticPod("pod"))
-	id, err := r.kubelet.tryCreate(sandbox, "pod", "main")
-	must(t, err)
-	arrived, release := r.hold("StartContainer")
-	go func() {
-		_, _ = r.kubelet.StartContainer(t.Context(), &runtimeapi.StartContainerRequest{ContainerId: id})
-	}()
-	<-arrived
-	must(t, r.kubelet.conn.Close())
-
-	create := func() codes.Code {
-		_, err := r.other.tryCreate(sandbox, "pod", "main")
-		return status.Code(err)
-	}
-	expect(t, "during the start", codes.Unavailable, create())
-	release()
-	await(t, "the start", func() bool { return r.other.sees() == "pod/main=running" })
-	expect(t, "from a cache that still has it as created", codes.Unavailable, create())
+// leaveAStart has the kubelet leave a slow start after a second, and returns how long the proxy was at it.
+func (s *scene) leaveAStart(slow time.Duration) time.Duration {
+	s.must(s.create(s.as(s.theKubelet()), "main"))
+	s.answer("StartContainer", slow, nil)
+	ctx, leave := context.WithCancel(s.ctx)
+	defer time.AfterFunc(time.Second, leave).Stop()
+	began := time.Now()
+	_, err := s.as(s.theKubelet()).StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: s.ids["main"]})
+	s.expect("the caller has left", true, err != nil)
+	return time.Since(began)
 }
 
-func TestARepeatedCallIsNotLeftWaitingForItsNameOnCRIO(t *testing.T) {
-	for name, bounded := range map[string]bool{"cri-o": true, "containerd": false} {
-		r := newRig(t, func(r *rig) { r.runtime = fakeruntime.New(name, "1.37.0") })
-		entry, err := r.server.journal.Begin(state.Trace{Verb: state.RunSandbox, Target: "repeated", Began: inflight.Now(), Timeout: time.Hour})
-		must(t, err)
-		entry.Leave()
-		deadlines := make(chan bool, 1)
-		r.runtime.SetHook(func(ctx context.Context, method, _ string) error {
-			if _, has := ctx.Deadline(); method == "RunPodSandbox" || method == "CreateContainer" {
-				deadlines <- has
-			}
-			return nil
+func TestACarriedStartIsBounded(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.begin()
+		s.expect("it ended in time", true, s.leaveAStart(time.Hour) < state.CarryTime+time.Minute)
+	})
+}
+
+func TestACarriedStartEndsWhenItsSandboxIsStopped(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.begin()
+		s.act(func() {
+			s.pass(3 * time.Second)
+			s.stopSandbox()
 		})
-		sandbox := r.kubelet.run(staticPod("repeated"))
-		expect(t, "a deadline for the repeat on "+name, bounded, <-deadlines)
+		s.expect("it ended with the stop", true, s.leaveAStart(time.Minute) < 5*time.Second)
+		s.pass(5 * time.Second)
+	})
+}
 
-		// The proxy was killed before this one had reached the runtime.
-		entry, err = r.server.journal.Begin(state.Trace{Verb: state.CreateContainer, Target: sandbox, Name: "main", Began: inflight.Now(), Timeout: time.Hour})
-		must(t, err)
-		entry.Leave()
-		_, err = r.kubelet.tryCreate(sandbox, "repeated", "main")
-		must(t, err)
-		expect(t, "a deadline for the repeated creation on "+name, bounded, <-deadlines)
-		r.kubelet.run(staticPod("other"))
-		expect(t, "a deadline for another pod on "+name, false, <-deadlines)
+func TestNoSecondCopyIsMadeOfAContainerWhoseStartIsCarried(t *testing.T) {
+	for name, slow := range map[string]time.Duration{"it waits for the first": 10 * time.Second, "it gives up first": time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			playScene(t, podWith(state.Never, "main"), func(s *scene) {
+				s.begin()
+				s.act(func() {
+					s.pass(3 * time.Second)
+					s.expect("a second is made", false, s.create(s.as(s.theKubelet()), "main") == nil)
+				})
+				s.leaveAStart(slow)
+				s.expectRefused("from a cache that still has it as created", s.create(s.as(s.theKubelet()), "main"))
+				s.expect("the containers", "main", s.sees(s.theKubelet()))
+			})
+		})
 	}
 }
 
-func TestTheKubeletsStopsFailOnceAfterACut(t *testing.T) {
+func TestAKubeletDoesNotGetFromALostHookOrStopToAKill(t *testing.T) {
 	for name, option := range map[string]func(*rig){
 		"enforce": func(*rig) {}, "observe": func(r *rig) { r.cfg.Observe = true }, "forward": func(r *rig) { r.cfg.ForwardOnly = true },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, option)
-			sandbox := r.kubelet.run(staticPod("pod"))
+			sandbox, other := r.kubelet.run(staticPod("pod")), r.kubelet.run(staticPod("other"))
 			id := r.kubelet.start(sandbox, "pod", "main")
-			arrived, release := r.hold("ExecSync")
-			defer release()
-			go func() { _, _ = r.kubelet.ExecSync(t.Context(), &runtimeapi.ExecSyncRequest{ContainerId: id}) }()
-			<-arrived
-			for _, trace := range r.server.journal.Traces(inflight.Now()) {
-				if trace.Verb == state.Hook { // as a process that has crashed leaves it
-					entry, err := r.server.journal.Begin(trace)
-					must(t, err)
-					entry.Leave()
-				}
-			}
+			// This is what a process with no store leaves when it crashes.
+			entry, err := r.server.kept.Journal.Begin(inflight.Trace{Trace: state.Trace{Verb: state.Hook, Caller: "kubelet", Target: id}, Method: "ExecSync"})
+			must(t, err)
+			entry.Leave()
+			r.restart()
 
 			stop := func() codes.Code {
 				_, err := r.kubelet.StopContainer(t.Context(), &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: 30})
 				return status.Code(err)
 			}
+			stopSandbox := func(id string) codes.Code {
+				_, err := r.kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
+				return status.Code(err)
+			}
 			expect(t, "the stop that follows the hook", codes.Unavailable, stop())
-			_, err := r.kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
-			expect(t, "the kill that follows the stop", codes.Unavailable, status.Code(err))
+			r.restart()
+			expect(t, "the kill that follows the stop", codes.Unavailable, stopSandbox(sandbox))
+			expect(t, "a sandbox in which nothing runs", codes.OK, stopSandbox(other))
 			expect(t, "meanwhile", "pod/main=running", r.direct.sees())
-			expect(t, "the kubelet's next try", codes.OK, stop())
+			await(t, "the kubelet's next try", func() bool { return stop() == codes.OK })
+			expect(t, "the sandbox's stop after that", codes.OK, stopSandbox(sandbox))
 		})
 	}
 }
 
 // succeed retires the rig's server, and starts another on the same socket.
 func (r *rig) succeed(socket *os.File) {
-	if r.server != nil {
-		must(r.t, r.server.Retire())
-	}
+	must(r.t, r.server.Retire())
 	var err error
 	r.cfg.Listener, err = net.FileListener(socket)
 	must(r.t, err)
-	r.start()
+	r.start(r.server.Sockets()...)
 }
 
 func activated(socket **os.File) func(*rig) {
@@ -189,12 +182,54 @@ func TestARetiredServerRelaysItsCallsWhileTheNextHasTheLedger(t *testing.T) {
 	must(t, <-stopped)
 }
 
+// stored stands for systemd's store, which no Server needs to pass its calls to the next.
+func stored(r *rig) { r.cfg.Store = func(syscall.Conn) {} }
+
+func TestTheNextServerFinishesACallAndTellsTheLedger(t *testing.T) {
+	var socket *os.File
+	r := newRig(t, activated(&socket), stored)
+	kubelet := r.connect(r.cfg.Listen)
+	sandbox := kubelet.run(staticPod("pod"))
+	first := kubelet.start(sandbox, "pod", "init")
+	r.runtime.Exit(first, 0)
+	_, err := kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
+	must(t, err)
+	through := func(method string, call func() error) {
+		arrived, release := r.hold(method)
+		ended := make(chan error)
+		go func() { ended <- call() }()
+		<-arrived
+		for range 2 {
+			r.succeed(socket)
+			kubelet.sees()
+			expect(t, "calls in flight", method, r.server.calls.InFlight()[0].GetMethod())
+		}
+		release()
+		must(t, <-ended)
+		expect(t, "repeats of "+method, 0, len(arrived))
+	}
+
+	through("RemoveContainer", func() error {
+		_, err := kubelet.RemoveContainer(t.Context(), &runtimeapi.RemoveContainerRequest{ContainerId: first})
+		return err
+	})
+	again := staticPod("pod")
+	again.Metadata.Attempt = 1
+	through("RunPodSandbox", func() (err error) {
+		sandbox, err = kubelet.tryRun(again)
+		return err
+	})
+	_, made := r.server.ledger.Record(state.Sandbox, sandbox)
+	expect(t, "the ledger's sandbox", state.Running, made.State)
+	expect(t, "the init container that was cleared for it", "", kubelet.sees())
+}
+
 func TestAStopThatWasOnlyForwardedIsNoOwnExit(t *testing.T) {
 	playScene(t, podWith(state.Never, "main"), func(s *scene) {
 		s.begin("main")
 		s.sees(crictl)
 		s.must(s.journal.MarkUnwatched())
-		s.unlocked(func() { s.proxy.catchUp(nil) })
+		s.unlocked(func() { s.proxy.catchUp(state.Unwatched{}) })
 		s.finish("main", 137)
 		s.must(s.create(s.as(s.theKubelet()), "main"))
 	})

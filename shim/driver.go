@@ -2,6 +2,7 @@ package shim
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/calls"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -52,11 +54,12 @@ func (s *Server) step(uid string, in state.Input) (*state.Pod, state.Effects) {
 }
 
 // drive serves every call that changes something: step, sync, forward, step.
-func (s *Server) drive(ctx context.Context, p *state.Pod, c state.Call, forward func() (state.CallEnded, error)) error {
+func (s *Server) drive(ctx context.Context, p *state.Pod, c state.Call, forward func(state.Call) (state.CallEnded, error)) error {
 	c.ID, c.Observe = s.lastCall.Add(1), s.cfg.Observe
-	if target, _ := p.Record(c.Target); target.Kind == state.Sandbox && c.Verb != state.CreateContainer {
-		traits, err := s.knownTraits(ctx) // a runtime that does not answer fails the call itself
-		c.Serial = err == nil && traits.StopsSerially
+	if target, _ := p.Record(c.Target); target.Kind == state.Sandbox && c.Verb != state.CreateContainer || c.Verb == state.StartContainer {
+		if traits, err := s.knownTraits(ctx); err == nil { // a runtime that does not answer fails the call itself
+			c.Serial, c.UndoFails = traits.StopsSerially, traits.UndoFails
+		}
 	}
 	c.Answered = s.reread(ctx, patiently, p.UID(), p.Questions(c)...) == nil
 
@@ -68,13 +71,26 @@ func (s *Server) drive(ctx context.Context, p *state.Pod, c state.Call, forward 
 		return status.Error(codes.FailedPrecondition, refusal.Message)
 	}
 	answered := s.fanOut(ctx, c.Verb, effects.FanOut)
-	ended, err := forward()
-	if ended.ID = c.ID; !answered && ended.Outcome == state.Rejected {
+	c.Carried = effects.Carry
+	ended, err := forward(c)
+	if errors.Is(err, resume.ErrReleased) {
+		return err
+	}
+	if !answered && ended.Outcome == state.Rejected {
 		ended.Outcome = state.NoAnswer
 	}
-	_, effects = s.step(p.UID(), ended)
-	_ = s.reread(ctx, briefly, p.UID(), effects.Ask...) // or else the next list asks again
+	s.endDriven(ctx, p.UID(), c, ended)
 	return err
+}
+
+// endDriven tells the ledger how a call ended. ctx is its caller's.
+func (s *Server) endDriven(ctx context.Context, uid string, c state.Call, ended state.CallEnded) {
+	ended.ID, ended.Unheard = c.ID, hasLeft(ctx)
+	p, effects := s.step(uid, ended)
+	if p != nil && c.Carried && ended.Unheard && ended.Outcome == state.Done {
+		s.linkLog(p, c.Target)
+	}
+	_ = s.reread(ctx, briefly, uid, effects.Ask...) // or else the next list asks again
 }
 
 // fanOut reports whether the runtime answered every call. Errors are left for the sandbox's own call to find.
@@ -102,9 +118,15 @@ func (s *Server) driveCall(c *call, p *state.Pod, about state.Call, made cri.Mad
 	if p == nil {
 		return s.relay(c)
 	}
-	c.uid, c.postStart, about.Caller, about.Client = p.UID(), p.HasPostStart(about.Target), c.caller, c.tracked.Client
-	err = s.drive(c.context(), p, about, func() (ended state.CallEnded, err error) {
-		reply, ended.Outcome, err = s.forward(c)
+	c.uid, about.Caller, about.Client = p.UID(), c.caller, c.tracked.Client
+	err = s.drive(c.context(), p, about, func(about state.Call) (ended state.CallEnded, err error) {
+		ctx := c.context()
+		if about.Carried && ctx.Err() == nil {
+			var cancel func()
+			ctx, cancel = s.carry(ctx, c.uid, about.Target)
+			defer cancel()
+		}
+		reply, ended.Outcome, err = s.forward(ctx, c, &about)
 		if id := cri.ScanID(reply); made != nil && id != "" {
 			ended.Made = new(made(id))
 			ended.Made.SandboxID = about.Target
@@ -130,7 +152,7 @@ func (s *Server) createContainer(c *call) (cri.Raw, error) {
 	}
 	p, sandbox := s.find(c.context(), about.Verb, state.Sandbox, about.Target)
 	about.Target = sandbox.ID
-	return s.driveCall(c, p, about, made)
+	return s.driveCall(c, s.awaitCarried(c.context(), p, about.Name), about, made)
 }
 
 // byID serves the calls whose request is an id: starts, stops and removals.
@@ -143,11 +165,16 @@ func (s *Server) byID(verb state.Verb) func(*call) (cri.Raw, error) {
 			about.LogKept = err == nil
 		}
 		reply, err := s.driveCall(c, p, about, nil)
-		if err != nil && p != nil && verb != state.StartContainer && !s.cfg.Observe && s.alreadyGone(r, err) {
+		if err != nil && p != nil && s.excuses(verb, r, err) {
 			return nil, nil
 		}
 		return reply, err
 	}
+}
+
+// excuses reports whether a client is told that its failed call has succeeded.
+func (s *Server) excuses(verb state.Verb, r state.Record, err error) bool {
+	return (verb == state.Stop || verb == state.Remove) && !s.cfg.Observe && s.alreadyGone(r, err)
 }
 
 // alreadyGone reports whether a stop or removal failed only because the runtime has
@@ -166,7 +193,7 @@ func (s *Server) tearDown(ctx context.Context, p *state.Pod, verb state.Verb, r 
 // driveOwn is drive for the proxy's own stop or removal of r.
 func (s *Server) driveOwn(ctx context.Context, p *state.Pod, c state.Call, r state.Record) error {
 	c.Target, c.Client = r.ID, self
-	err := s.drive(ctx, p, c, func() (ended state.CallEnded, err error) {
+	err := s.drive(ctx, p, c, func(state.Call) (ended state.CallEnded, err error) {
 		tracked := calls.Own(self, c.Verb, r)
 		s.calls.Begin(tracked)
 		defer func() { s.endCall(tracked, err) }()

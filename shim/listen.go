@@ -11,12 +11,13 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
 	"github.com/cri-ledger/cri-ledger/cri"
-	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -82,14 +83,14 @@ type peerCredentials struct {
 	credentials.TransportCredentials
 
 	identify func(*net.UnixConn) state.Caller
-	keep     func(syscall.Conn)
+	// keep returns nil for a connection that is to end with the process.
+	keep func(*net.UnixConn, state.Caller) *resume.Client
 }
 
 type peerInfo struct {
 	caller state.Caller
 	name   string
-	// kept is the socket's inode, if it outlives the process.
-	kept uint64
+	conn   *resume.Client
 }
 
 func (peerInfo) AuthType() string { return "peer" }
@@ -100,14 +101,29 @@ func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.A
 		return nil, nil, errors.New("not a unix socket")
 	}
 	info := peerInfo{caller: c.identify(unixConn), name: "kubelet"}
+	if info.conn = c.keep(unixConn, info.caller); info.conn != nil {
+		conn = info.conn
+	}
 	if info.caller == state.Other {
 		info.name = kubelet.PeerName(unixConn)
-	} else if c.keep != nil {
-		c.keep(unixConn)
-		info.kept = inflight.SocketOf(unixConn)
-		conn = cri.Kept(unixConn)
 	}
 	return conn, info, nil
+}
+
+// keep has a connection outlive the process if it may be the kubelet's.
+func (s *Server) keep(socket *net.UnixConn, caller state.Caller) *resume.Client {
+	if caller == state.Other && !s.unrecognised.Load() {
+		return nil
+	}
+	return s.kept.Accept(socket)
+}
+
+// keepAdminHere leaves an operator's connection with this server, which must answer the call that replaces it.
+func keepAdminHere(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	if conn := peerOf(ctx).conn; conn != nil {
+		conn.Stays.Store(true)
+	}
+	return handle(ctx, req)
 }
 
 func peerOf(ctx context.Context) (info peerInfo) {

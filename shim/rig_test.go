@@ -101,13 +101,18 @@ func (r *rig) startRuntime() {
 	r.t.Cleanup(r.stopRuntime)
 }
 
-func (r *rig) start() {
+func (r *rig) start(sockets ...*os.File) {
 	server, err := New(r.cfg)
 	must(r.t, err)
 	callers := make(chan state.Caller, 1)
 	callers <- "kubelet"
 	close(callers)
-	server.peers.identify = func(*net.UnixConn) state.Caller { return <-callers }
+	server.peers.identify = func(*net.UnixConn) state.Caller {
+		if r.cfg.Store != nil { // a kubelet then makes new connections
+			return "kubelet"
+		}
+		return <-callers
+	}
 	// The node has one kubelet, which calls the proxy and uses the root that it had at first.
 	r.root = cmp.Or(r.root, r.cfg.KubeletRoot)
 	usesRoot := r.root == r.cfg.KubeletRoot
@@ -124,7 +129,7 @@ func (r *rig) start() {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- server.Run(ctx) }()
+	go func() { done <- server.Run(ctx, sockets) }()
 	r.server, r.stop = server, sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/calls"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -27,10 +28,11 @@ type call struct {
 	uid string
 	// verb is the method's own name.
 	verb state.Verb
-	// start is set if the call is one to carry through.
-	start *state.Trace
-	// postStart is set for the start of a container that is known to have such a hook.
-	postStart bool
+	// changes is set unless the method only reads.
+	changes bool
+	// conn is set if the caller's connection outlives the process, and traced once the call has a trace.
+	conn   *resume.Client
+	traced *resume.Call
 	// unsent is set while the call counts in Server.unsent.
 	unsent bool
 	// tracked is the call as the operator sees it.
@@ -41,7 +43,7 @@ func (c *call) context() context.Context { return c.Client.Context() }
 
 // relay serves a unary call that the ledger has no part in.
 func (s *Server) relay(c *call) (cri.Raw, error) {
-	reply, _, err := s.forward(c)
+	reply, _, err := s.forward(c.context(), c, nil)
 	return reply, err
 }
 
@@ -54,6 +56,7 @@ type route struct {
 	kind state.Kind
 	// runtime tells the runtime service from the image service, which a kubelet may reach by another socket.
 	runtime bool
+	changes bool
 	done    func(start time.Time, err error)
 }
 
@@ -92,6 +95,7 @@ func (s *Server) newRoutes() map[string]*route {
 			routes[name] = fallback
 		}
 		routes[name].done, routes[name].runtime = s.metrics.callRecorder(method), service == runtimeapi.RuntimeService_ServiceDesc.ServiceName
+		routes[name].changes = routes[name].unary != nil && !onlyReads.MatchString(method)
 	}
 	for _, service := range []*grpc.ServiceDesc{&runtimeapi.RuntimeService_ServiceDesc, &runtimeapi.ImageService_ServiceDesc} {
 		for _, m := range service.Methods {
@@ -113,7 +117,7 @@ func (s *Server) handle(client grpc.ServerStream) error {
 		r = s.routes[unknownMethod]
 	}
 	from := peerOf(client.Context())
-	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: from.caller, kind: r.kind}
+	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: from.caller, kind: r.kind, changes: r.changes, conn: from.conn}
 	c.verb = state.Verb(path.Base(method))
 	c.tracked = calls.Call{Method: string(c.verb), Client: from.name, Began: start}
 	if c.unsent = r.unary != nil; c.unsent {
@@ -151,18 +155,24 @@ func (s *Server) serve(r *route, c *call) (err error) {
 	}
 	c.tracked.Request = c.req
 	s.calls.Begin(&c.tracked)
-	defer func() { s.endCall(&c.tracked, err) }()
+	defer func() {
+		if c.conn != nil && s.kept.Released() {
+			err = nil // the next process answers it, or has it repeated
+		}
+		s.endCall(&c.tracked, err)
+	}()
 	if r.stream != nil {
 		return r.stream(c)
 	}
-	end, err := s.admit(c)
-	if err != nil {
+	if err := s.failAfterLoss(c); err != nil {
 		return err
 	}
-	defer end()
 	reply, err := r.unary(c)
 	if c.uid != "" { // a list has no result in it
 		s.ledger.FlushOwed(c.uid)
+	}
+	if c.traced != nil {
+		c.traced.EndOnceSent(c.context(), reply)
 	}
 	if err != nil {
 		return err

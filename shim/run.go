@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -12,13 +13,12 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/admin"
-	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
 const (
 	// drainWait is how long calls in flight may take to finish at shutdown. If the
-	// runtime's socket is kept they go on anyway, and new calls matter more.
+	// kubelet's outlive the process, its new ones matter more.
 	drainWait, keptDrainWait = 10 * time.Second, time.Second
 	// goAwayWait is how long a client takes to learn that its next calls need a new connection.
 	goAwayWait = 100 * time.Millisecond
@@ -35,17 +35,15 @@ func (s *Server) resume() {
 }
 
 // Run serves until ctx ends, or until the last call has after [Server.Retire].
-// A call that outlasts the shutdown is left as it is, for the process's end to cut.
-func (s *Server) Run(ctx context.Context) error {
+// It first takes up the calls on the sockets that an earlier Server has left.
+func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 	s.serving = ctx
-	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers), grpc.ConnectionTimeout(handshakeWait))...)
+	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers), grpc.ConnectionTimeout(handshakeWait), grpc.UnaryInterceptor(keepAdminHere))...)
 	loops := []func(context.Context){s.probeLoop}
-	if traces := s.journal.Traces(inflight.Now()); s.cfg.ForwardOnly {
+	if s.adopt(sockets); s.cfg.ForwardOnly {
 		adminpb.RegisterAdminServer(server, admin.New(nil, "", daemon{s}))
-		_ = s.journal.MarkUnwatched() // the first trace reports a failure
 	} else {
 		adminpb.RegisterAdminServer(server, admin.New(s.ledger, s.cfg.StateDir, daemon{s}))
-		s.catchUp(traces)
 		s.resume()
 		if loops = []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.addressLoop, s.reclaimer.Run, s.podsAPI.Run}; s.api != nil {
 			loops = append(loops, s.api.Run)
@@ -82,6 +80,7 @@ func (s *Server) Run(ctx context.Context) error {
 		<-served
 		time.Sleep(goAwayWait / 10)
 	}
+	s.left = s.kept.Release()
 	drained := make(chan struct{})
 	go func() { server.GracefulStop(); running.Wait(); close(drained) }()
 	metrics.Wait()
@@ -108,7 +107,7 @@ func (s *Server) finish(ctx context.Context, drained <-chan struct{}) (err error
 		}
 	}
 	wait := drainWait
-	if s.cfg.Keep != nil {
+	if s.cfg.Store != nil {
 		wait = keptDrainWait
 	}
 	select {
@@ -122,7 +121,7 @@ func (s *Server) finish(ctx context.Context, drained <-chan struct{}) (err error
 }
 
 // Retire makes way for another Server on the same socket, and returns once that
-// can have the ledger. This one takes no new call, and relays those that it has.
+// can have the ledger and the [Server.Sockets]. This one relays the calls that it cannot hand on.
 // It goes on as before if it has changes that do not reach the disk. Call it once, during Run.
 func (s *Server) Retire() error {
 	if err := s.ledger.Sync(); err != nil {
@@ -131,4 +130,10 @@ func (s *Server) Retire() error {
 	close(s.retiring)
 	<-s.released
 	return nil
+}
+
+// Sockets returns those for the next Server's Run, once this one has retired or shut down.
+func (s *Server) Sockets() []*os.File {
+	<-s.released
+	return s.left
 }

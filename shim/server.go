@@ -29,6 +29,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/internal/logtail"
 	"github.com/cri-ledger/cri-ledger/internal/reclaim"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
 	"github.com/cri-ledger/cri-ledger/internal/store"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
@@ -57,8 +58,8 @@ type Config struct {
 
 	// ForwardOnly does without the ledger, and so without all protection.
 	ForwardOnly bool
-	// Keep, if set, is handed each socket to the runtime or from the kubelet, to keep a copy of outside the process.
-	Keep func(syscall.Conn)
+	// Store, if set, is handed the sockets of the kubelet's calls, to keep a copy of outside the process.
+	Store func(syscall.Conn)
 	// Service, if set, is what runs the proxy.
 	Service Service
 }
@@ -76,7 +77,7 @@ type Server struct {
 	cfg       Config
 	log       *zap.Logger
 	ledger    *store.Ledger
-	conn      *cri.Connection
+	conn      *grpc.ClientConn
 	runtime   cri.Runtime
 	listener  net.Listener
 	peers     peerCredentials
@@ -86,9 +87,15 @@ type Server struct {
 	addresses *reclaim.Addresses
 	calls     calls.Tracker
 	logs      *logtail.Keeper
-	journal   *inflight.Journal
-	life      inflight.Entry
 	serving   context.Context // ends when shutdown begins
+
+	// runtimePath is for the calls that get a connection of their own.
+	runtimePath string
+	kept        *resume.Set
+	losses      losses
+	life        inflight.Entry
+	// left has the sockets for the next Server, once this one is released.
+	left []*os.File
 
 	// retiring is closed by Retire, and released once another Server can take over.
 	retiring, released chan struct{}
@@ -128,7 +135,7 @@ func New(cfg Config) (_ *Server, err error) {
 		}
 	}
 	journal := inflight.Beside(listenPath)
-	life, _ := journal.Begin(state.Trace{Verb: state.Serve, Began: inflight.Now(), Kept: cfg.Keep != nil}) // the first call reports a failure
+	life, _ := journal.Begin(inflight.Trace{Trace: state.Trace{Verb: state.Serve, Began: inflight.Now()}}) // the first call reports a failure
 	defer func() {
 		if err != nil {
 			life.End()
@@ -143,12 +150,12 @@ func New(cfg Config) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := cri.Connect(runtimePath, cfg.Keep)
+	conn, err := cri.Dial(runtimePath)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("runtime endpoint %s: %w", runtimePath, err), ledger.Close())
 	}
 	s := assemble(cfg, ledger, conn)
-	s.conn, s.listener, s.journal, s.life = conn, listener, journal, life
+	s.conn, s.runtimePath, s.listener, s.kept.Journal, s.life = conn, runtimePath, listener, journal, life
 	return s, nil
 }
 
@@ -164,7 +171,6 @@ func openLedger(cfg Config) (*store.Ledger, error) {
 func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface) *Server {
 	s := &Server{
 		cfg: cfg, log: cfg.Log, ledger: ledger, runtime: cri.Runtime{Conn: runtime},
-		peers:   peerCredentials{insecure.NewCredentials(), kubelet.Identify, cfg.Keep},
 		kubelet: &kubelet.Finder{Root: cfg.KubeletRoot},
 		cgroups: sync.OnceValues(func() (*cgroups.Tree, error) {
 			return cgroups.Open(cmp.Or(cfg.CgroupRoot, "/sys/fs/cgroup"))
@@ -176,6 +182,10 @@ func assemble(cfg Config, ledger *store.Ledger, runtime grpc.ClientConnInterface
 		released:     make(chan struct{}),
 		logSlow:      rate.Sometimes{Interval: time.Minute},
 	}
+	s.peers = peerCredentials{insecure.NewCredentials(), kubelet.Identify, s.keep}
+	s.kept = &resume.Set{Store: cfg.Store, Untraced: func(err error) {
+		s.logUntraced.Do(func() { s.log.Error("calls leave no trace, so a crash would cut them short", zap.Error(err)) })
+	}}
 	s.look, s.search = s.lookAtNode, s.searchProcesses
 	s.calls.Find = ledger.Record
 	s.logs = logtail.New(logtail.Settings{

@@ -50,7 +50,7 @@ type world struct {
 	runtime   *fakeruntime.Runtime
 	processes map[string]*process // by container id, from the first call to start it
 	disk      map[string][]byte
-	journal   *inflight.Journal
+	journal   inflight.Journal
 	// reserved has the sandboxes that are being made. A runtime makes no second of a name meanwhile.
 	reserved map[string]bool
 	proxy    *simProxy // nil while it is down
@@ -149,7 +149,7 @@ func (w *world) startProxy() {
 	p.Server = assemble(cfg, ledger, p)
 	p.serving = p.alive
 	p.look = func() (observer, func()) { return p.observeNode, func() {} }
-	p.search, p.journal = p.searchNode, w.journal
+	p.search, p.kept.Journal = p.searchNode, w.journal
 	nothing := func(context.Context, *state.Pod) ([]reclaim.Item, error) { return nil, nil }
 	maps.Copy(p.reclaimer.Executors, map[state.Action]reclaim.Executor{
 		state.RemoveRemnants: nothing, state.ClearDirectory: nothing, state.RemoveCgroup: nothing, state.TearDownVolumes: p.findVolume,
@@ -187,12 +187,6 @@ func (p *simProxy) Write(line []byte) (int, error) {
 func (w *world) crashProxy() {
 	if w.proxy != nil {
 		w.tell("the proxy crashes")
-		for _, trace := range append(w.journal.Traces(time.Now()), state.Trace{Verb: state.Serve, Began: time.Now()}) {
-			if trace.Cut.IsZero() { // its handler will still remove the original
-				entry, _ := w.journal.Begin(trace)
-				entry.Leave()
-			}
-		}
 		w.proxy.kill()
 		w.proxy = nil
 	}

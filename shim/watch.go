@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -119,9 +120,12 @@ func (s *Server) events(c *call) error {
 	ctx, cancel := context.WithCancel(c.context())
 	defer cancel()
 	defer context.AfterFunc(s.serving, cancel)()
-	if from := c.origin(); from.Socket != 0 { // or after a crash it could stay open, and silent
-		entry, _ := s.trace(from, state.Trace{Verb: c.verb})
-		defer entry.End()
+	if c.conn != nil { // or after a crash it could stay open, and silent
+		traced, err := s.kept.Begin(ctx, inflight.Trace{Trace: state.Trace{Verb: c.verb, Began: inflight.Now()}, Method: string(c.verb)}, c.conn, nil)
+		if err != nil {
+			return err
+		}
+		defer traced.EndOnceSent(c.context(), nil)
 	}
 	err := c.Stream(ctx, c.req, func(event cri.Raw) error {
 		s.takeEvent(event)

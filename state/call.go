@@ -46,6 +46,8 @@ type Call struct {
 	Observe bool
 	// Serial means that the runtime kills a sandbox's containers one by one, with no grace.
 	Serial bool
+	// UndoFails means that it records a start whose caller leaves as failed. Carried is as in [Effects].
+	UndoFails, Carried bool
 	// Task is set if the call is the reclaimer's. It is refused once that task is over.
 	Task *Task
 	// Discard is set if the call is for [Repairs]. It is refused unless that still has its target.
@@ -121,17 +123,30 @@ func (in CallBegan) apply(s *step) {
 	case StartContainer:
 		s.startContainer(in.Call)
 	case Stop, Remove:
+		s.watchHang(in.Call)
 		s.tearDown(in.Call)
 	}
-	if s.effects.Refusal == nil {
+	if in.Carried = s.effects.Carry; s.effects.Refusal == nil {
 		s.calls = append(s.calls, call{Call: in.Call})
 	}
+}
+
+// CallResumed is a call that an earlier process has forwarded. A CallEnded must follow. Whatever had
+// to be on disk for that is there, and the rest of its beginning is taken in again.
+type CallResumed struct{ Call }
+
+func (in CallResumed) apply(s *step) {
+	if c := (call{Call: in.Call}); c.tearsDown() {
+		s.tearDown(in.Call)
+	} else if in.Verb == RunSandbox {
+		s.describe(in.Call)
+	}
+	s.calls = append(s.calls, call{Call: in.Call})
 }
 
 // tearDown writes ahead even if an earlier call has marked the record already:
 // that call may still be waiting for the disk.
 func (s *step) tearDown(c Call) {
-	s.watchHang(c)
 	for r := range s.all {
 		if !r.under(c.Target) {
 			continue
@@ -186,6 +201,8 @@ type CallEnded struct {
 	Outcome Outcome
 	// Made is what a successful RunSandbox or CreateContainer made, by its request and reply.
 	Made *Status
+	// Unheard means that the caller has left.
+	Unheard bool
 }
 
 func (in CallEnded) apply(s *step) {
@@ -210,6 +227,10 @@ func (in CallEnded) apply(s *step) {
 		r.tornDown = r.tornDown || r.Kind == Sandbox && c.Verb == Stop && in.Outcome == Done
 		if c.Verb == StartContainer {
 			s.startEnded(r, in.Outcome)
+			if c.Carried && in.Unheard && in.Outcome == Done {
+				r.carried = true
+				s.note("carried", "the start of "+r.String()+", past its caller")
+			}
 		} else if r.cause == stopAsked && in.Outcome != Rejected {
 			r.cause = stopped
 		}

@@ -35,6 +35,7 @@ type storedRecord struct {
 	Doubtful    bool   `json:"doubtful,omitempty"`
 	EarlierLife bool   `json:"earlierLife,omitempty"`
 	RolledBack  bool   `json:"rolledBack,omitempty"`
+	Carried     bool   `json:"carried,omitempty"`
 	StoppedBy   string `json:"stoppedBy,omitempty"`
 	ReadBy      Caller `json:"readBy,omitempty"`
 }
@@ -56,7 +57,7 @@ func encodeRecords(records []Record) []storedRecord {
 			Stopped: r.cause != ownExit, BypassedBy: r.bypassedBy, StoppedBy: r.stoppedBy, ReadBy: r.readBy,
 			Lost: r.Lost(), LostAt: r.lostAt, MayRun: r.isMissing(), Alive: r.presence == missingButAlive, Boot: r.boot,
 			Hidden: r.Hidden(), HiddenFrom: when(r.hidden != fromClients, r.hidden), Arriving: r.arriving,
-			Past: r.past, EarlierLife: r.earlierLife, Doubtful: r.presence == doubtful, RolledBack: r.rolledBack,
+			Past: r.past, EarlierLife: r.earlierLife, Doubtful: r.presence == doubtful, RolledBack: r.rolledBack, Carried: r.carried,
 		}
 	}
 	return stored
@@ -92,7 +93,7 @@ func decodeRecords(stored []storedRecord) (records []Record) {
 	for _, s := range stored {
 		records = append(records, Record{
 			Status: s.Status, past: s.Past, earlierLife: s.EarlierLife, arriving: s.Arriving, lostAt: s.LostAt, boot: s.Boot,
-			bypassedBy: s.BypassedBy, stoppedBy: s.StoppedBy, readBy: s.ReadBy, rolledBack: s.RolledBack,
+			bypassedBy: s.BypassedBy, stoppedBy: s.StoppedBy, readBy: s.ReadBy, rolledBack: s.RolledBack, carried: s.Carried,
 			presence: cmp.Or(when(s.Alive, missingButAlive), when(s.MayRun, missing), when(s.Lost, lost), when(s.Doubtful, doubtful)),
 			start:    cmp.Or(when(s.Starting, startUnknown), when(s.StartFailed, startFailed), when(s.Intent, startKnown)),
 			cause:    cmp.Or(when(s.BypassedBy != Other, unobserved), when(s.Stopped, stopped)),

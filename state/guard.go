@@ -48,8 +48,7 @@ func (s *step) runSandbox(c Call) {
 
 	s.comeBack("a sandbox is asked for")
 	s.watchRepeats()
-	s.identify(c.Pod)
-	s.Cgroup, s.LogDir = cmp.Or(c.Cgroup, s.Cgroup), cmp.Or(c.LogDir, s.LogDir)
+	s.describe(c)
 	// A new sandbox runs every init container again. Say that init2 is pruned while
 	// init1 runs for the second time: its old tombstone would make the kubelet skip it.
 	isInit := func(r *Record) bool { return s.Spec != nil && slices.Contains(s.Spec.Init, r.Name) }
@@ -62,6 +61,12 @@ func (s *step) runSandbox(c Call) {
 	}
 	s.Valves, s.Forgotten, s.stops = nil, false, stops{}
 	s.note("sandbox", fmt.Sprintf("attempt %d asked for", c.Attempt))
+}
+
+// describe takes in what only RunPodSandbox tells.
+func (s *step) describe(c Call) {
+	s.identify(c.Pod)
+	s.Cgroup, s.LogDir = cmp.Or(c.Cgroup, s.Cgroup), cmp.Or(c.LogDir, s.LogDir)
 }
 
 func removedByKubelet(r *Record) bool {
@@ -93,6 +98,7 @@ func (s *step) startContainer(c Call) {
 		r.start, r.boot = startUnknown, s.node.Boot
 		s.note("started", r.String())
 	}
+	s.effects.Carry = s.carries(c, r)
 	s.sync(BeforeForwarding) // the intent is on disk before the container can run
 }
 
@@ -108,6 +114,12 @@ func (s *step) refuseContainer(c Call, sandboxID, name string) bool {
 	if r, spec := s.latest(name), s.decidingSpec(); o == nil && spec != nil && slices.Contains(spec.Init, name) &&
 		r != nil && r.SandboxID == sandboxID && r.initialized() && r.Lost() && s.canShow(r, c.Caller) {
 		o = &objection{name, "it has succeeded in this sandbox", r}
+	}
+	if r := s.carriedRun(sandboxID, name); o == nil && r != nil && s.canShow(r, c.Caller) {
+		o = &objection{name, "an earlier start of it has gone through", r}
+	}
+	if o == nil && s.isCarrying(name) {
+		return s.noteRefusal(c, objection{container: name, why: "an earlier start of it is still going on"})
 	}
 	if o == nil && slices.ContainsFunc(s.calls, func(other call) bool { return other.tearsDown() && other.Target == sandboxID }) {
 		return s.noteRefusal(c, objection{container: name, why: "its sandbox is being stopped"})

@@ -69,6 +69,8 @@ type Record struct {
 	// past marks a record that is no evidence, as it is of an earlier life or was cleared.
 	past, earlierLife bool
 	rolledBack        bool
+	// carried marks a container whose start went through after its caller had left.
+	carried bool
 	// arriving marks a container that the kubelet has removed and still sees, until arrivesBy if that is set.
 	arriving  bool
 	arrivesBy time.Time

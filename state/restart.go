@@ -69,5 +69,6 @@ func (s *step) restartsAtLeast(name string, policy RestartPolicy) {
 func (s *step) resets(c Call) {
 	if c.LogKept && c.Caller != Other && s.Spec == nil && s.goesOn() {
 		s.retire(func(r *Record) bool { return r.Kind == Container && r.presence == lost })
+		s.sync(BeforeReplying)
 	}
 }

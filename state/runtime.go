@@ -42,7 +42,7 @@ func (in Adopted) apply(s *step) {
 	if in.Pod != nil && s.newestSandbox() == r {
 		s.identify(*in.Pod)
 	}
-	if status.Kind == Container && status.Attempt > 0 && s.owned() {
+	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() {
 		s.restartsAtLeast(status.Name, OnFailure)
 	}
 	StatusRead{Asked: *r, Status: status}.apply(s)

@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// An Input is one fact about a pod: [CallBegan], [CallEnded], [Adopted],
+// An Input is one fact about a pod: [CallBegan], [CallResumed], [CallEnded], [Adopted],
 // [StatusRead], [NotFound], [StatusServed], [Deleted], [Orphaned], [CgroupFound],
 // [ReclaimTried], [AddressesTried], [GaveBack], [TombstonesEvicted], [Unwatched],
 // [NeverStarted], [ResultRead], [Shielded], [TroubledCall],
@@ -28,6 +28,8 @@ type Effects struct {
 	Refusal *Refusal
 	// Sync says what must wait until the new Pod is on disk.
 	Sync Barrier
+	// Carry means that the start is to go on if its caller leaves.
+	Carry bool
 	// Ask has the records whose status is needed.
 	Ask []Record
 	// FanOut has the ids of the containers to stop or remove in parallel, before

@@ -70,7 +70,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(serveCommand(), doctorCommand(), enableCommand(), disableCommand(),
 		podsCommand(), inspectCommand(), logsCommand(), callsCommand(), incidentsCommand(), waitCommand(), forgetCommand(), sealCommand(),
-		versionCommand(), completionCommand(), removableCommand(), reloadCommand(), daemonSetCommand(), readyCommand())
+		versionCommand(), completionCommand(), removableCommand(), reloadCommand(), holdCommand(), daemonSetCommand(), readyCommand())
 	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "show a command's help", RunE: help})
 	root.SetFlagErrorFunc(flagError)
 	return root

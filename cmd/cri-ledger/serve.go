@@ -41,3 +41,11 @@ func newLogger(w io.Writer, level zapcore.LevelEnabler) *zap.Logger {
 	encoder.EncodeDuration = zapcore.StringDurationEncoder
 	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoder), zapcore.Lock(zapcore.AddSync(escaper{w})), level))
 }
+
+// holdCommand is what a stopping proxy leaves behind.
+func holdCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "__hold SOCKET", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return service.Hold(cmd.Context(), args[0]) },
+	}
+}

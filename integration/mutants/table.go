@@ -166,16 +166,22 @@ var mutants = []mutant{
 	{"disk: nothing is owed for one pod", "internal/store/ledger.go",
 		"e.owed.Store(change)", "", diskWaits},
 
-	// Calls outlive their callers.
-	{"cut: a start ends with its caller", "shim/carry.go",
-		"else if !s.cfg.Observe", "else if false", driver("OutlivesItsCaller")},
-	{"cut: a start with a postStart hook goes on", "shim/driver.go",
-		"p.HasPostStart(about.Target)", "false", driver("OutlivesItsCaller")},
-	{"cut: a start that nobody heard of leaves no trace", "shim/carry.go",
-		"outcome == state.Done &&", "false &&", driver("NoSecondContainer")},
-	{"cut: a hook leaves no trace", "cri/record.go",
-		"r.GetTimeout() == 0", "false", driver("FailOnceAfterACut")},
-	{"cut: a stop that was only forwarded is an own exit", "shim/carry.go",
+	// Calls outlive the proxy, and some starts their callers.
+	{"cut: a start ends with its caller", "shim/driver.go",
+		"about.Carried && ctx.Err() == nil", "false", driver("OutlivesItsCaller")},
+	{"cut: a start with a postStart hook goes on", "state/carry.go",
+		" && !slices.Contains(spec.PostStart, r.Name)", "", driver("OutlivesItsCaller")},
+	{"cut: a start goes on in a sandbox that was stopped", "state/carry.go",
+		"r != nil && r.cause == ownExit && !r.Hidden()", "r != nil", driver("WhenItsSandbox")},
+	{"cut: a second copy follows a carried start", "state/call.go",
+		"r.carried = true", "", driver("NoSecondCopy")},
+	{"cut: a lost stop is followed by a kill", "state/cut.go",
+		"case c.Verb == StopSandbox:", "case false:", driver("ToAKill")},
+	{"cut: a call that was not sent passes for one that was", "cri/exchange.go",
+		"f.Data == pingAdopted && !e.sent", "false", tests{"./cri", "NeverSent"}},
+	{"cut: half a reply is sent", "internal/resume/client.go",
+		"if len(begun) == 0 {", "if true {", tests{"./internal/resume", "WholeFrames"}},
+	{"cut: a stop that was only forwarded is an own exit", "shim/adopt.go",
 		"s.step(p.UID(), unwatched)", "_ = unwatched", driver("OnlyForwarded")},
 
 	// Every pod ends, with its true result.

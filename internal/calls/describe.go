@@ -67,3 +67,29 @@ func decode[T any, P interface {
 	}
 	return nil
 }
+
+// Outline returns a request that has only what describe reads of the call's own.
+func Outline(c *Call) cri.Raw {
+	var outline proto.Message
+	named := func(config *runtimeapi.PodSandboxConfig) *runtimeapi.PodSandboxConfig {
+		return &runtimeapi.PodSandboxConfig{Metadata: config.GetMetadata()}
+	}
+	switch id := cri.ScanID(c.Request); c.Method {
+	case "RunPodSandbox":
+		outline = &runtimeapi.RunPodSandboxRequest{Config: named(decode[runtimeapi.RunPodSandboxRequest](c).GetConfig())}
+	case "CreateContainer":
+		r := decode[runtimeapi.CreateContainerRequest](c)
+		outline = &runtimeapi.CreateContainerRequest{
+			PodSandboxId: id, Config: &runtimeapi.ContainerConfig{Metadata: r.GetConfig().GetMetadata()}, SandboxConfig: named(r.GetSandboxConfig()),
+		}
+	case "PullImage":
+		r := decode[runtimeapi.PullImageRequest](c)
+		outline = &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: r.GetImage().GetImage()}, SandboxConfig: named(r.GetSandboxConfig())}
+	case "ExecSync":
+		outline = &runtimeapi.ExecSyncRequest{ContainerId: id, Timeout: decode[runtimeapi.ExecSyncRequest](c).GetTimeout()}
+	case "StopContainer", "StartContainer", "RemoveContainer", "StopPodSandbox", "RemovePodSandbox":
+		return c.Request
+	}
+	wire, _ := proto.Marshal(outline) // what was decoded encodes
+	return wire
+}

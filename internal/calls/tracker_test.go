@@ -93,3 +93,19 @@ func BenchmarkRoutineCall(b *testing.B) {
 		tracker.End(c, nil)
 	}
 }
+
+// A trace of a call keeps its outline in a file.
+func TestAnOutlineHasNoSecret(t *testing.T) {
+	pod := &runtimeapi.PodSandboxConfig{Metadata: &runtimeapi.PodSandboxMetadata{Name: "named"}, Annotations: map[string]string{"a": "hunter2"}}
+	for method, request := range map[string]proto.Message{
+		"RunPodSandbox":   &runtimeapi.RunPodSandboxRequest{Config: pod},
+		"CreateContainer": &runtimeapi.CreateContainerRequest{SandboxConfig: pod, Config: &runtimeapi.ContainerConfig{Args: []string{"hunter2"}}},
+		"PullImage":       &runtimeapi.PullImageRequest{SandboxConfig: pod, Auth: &runtimeapi.AuthConfig{Password: "hunter2"}},
+		"ExecSync":        &runtimeapi.ExecSyncRequest{ContainerId: "named", Cmd: []string{"hunter2"}},
+	} {
+		wire, _ := proto.Marshal(request)
+		if outline := string(Outline(&Call{Method: method, Request: wire})); strings.Contains(outline, "hunter2") || !strings.Contains(outline, "named") {
+			t.Errorf("%s: %q", method, outline)
+		}
+	}
+}

@@ -2,8 +2,7 @@
 // small file for each, in a folder beside the socket. Under /run that depends on
 // no disk, and a boot empties it.
 //
-// A file is locked while its call is served. One that is not locked is of a call
-// that was cut, whichever process had it and however that ended.
+// A file is locked while a process serves its call. One that is not locked is for the next to adopt.
 package inflight
 
 import (
@@ -12,7 +11,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,16 +18,16 @@ import (
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-// Journal is the folder of traces. A nil one keeps none.
-type Journal struct {
-	dir string
-	mu  sync.Mutex // held while files are read, as that may rewrite them
-	// own has the record of each call that was begun here and is still served, by path. It saves each call the reading of all the others.
-	own sync.Map
-}
+// Journal is a folder of traces. The empty one keeps none.
+type Journal string
 
 // Beside returns the journal of the proxies that serve a socket.
-func Beside(socket string) *Journal { return &Journal{dir: socket + ".calls"} }
+func Beside(socket string) Journal { return Journal(socket + ".calls") }
+
+// Path names a file in the journal's folder.
+func (j Journal) Path(name string) string { return filepath.Join(string(j), name) }
+
+func (j Journal) traces() string { return j.Path("traces") }
 
 // Now is the clock of all traces. It is the same in every process, and is never set.
 // A simulation replaces it.
@@ -39,123 +37,100 @@ var Now = func() time.Time {
 	return time.Unix(sinceBoot.Unix())
 }
 
-// Entry is the trace of a call that this process serves.
-type Entry struct {
-	file    *os.File
-	journal *Journal
-}
-
-// record is a file's content.
-type record struct {
+// Trace is what another process needs to finish a call. It has no argument, variable or credential.
+type Trace struct {
 	state.Trace
-	Origin
+	// Client and Exchange are the inodes of the two sockets, and Stream is the call's on the first.
+	// They are zero if the call ends with the process.
+	Client   uint64 `json:"client,omitempty"`
+	Stream   uint32 `json:"stream,omitempty"`
+	Exchange uint64 `json:"exchange,omitempty"`
+	// Deadline is the caller's, if it has one.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Method and Outline describe it to an operator.
+	Method  string `json:"method,omitempty"`
+	Outline []byte `json:"outline,omitempty"`
+	// Call is set if the ledger knows of it, under this UID.
+	UID  string      `json:"uid,omitempty"`
+	Call *state.Call `json:"call,omitempty"`
 }
 
-// Begin writes a call's trace. After an error the Entry can still be ended.
-func (j *Journal) Begin(t state.Trace) (Entry, error) { return j.BeginFrom(Origin{}, t) }
+// Entry is a trace that this process has locked.
+type Entry struct {
+	Trace
 
-// BeginFrom is Begin for a call that another process can answer.
-func (j *Journal) BeginFrom(from Origin, t state.Trace) (Entry, error) {
-	if j == nil {
-		return Entry{}, nil
+	file *os.File
+}
+
+// Begin writes a trace. After an error the Entry can still be ended.
+func (j Journal) Begin(t Trace) (Entry, error) {
+	if j == "" {
+		return Entry{Trace: t}, nil
 	}
-	made := os.MkdirAll(j.dir, 0o700)
-	file, err := os.CreateTemp(j.dir, string(t.Verb)+"-")
+	made := os.MkdirAll(j.traces(), 0o700)
+	file, err := os.CreateTemp(j.traces(), string(t.Verb)+"-")
 	if err != nil {
-		return Entry{}, cmp.Or(made, err)
+		return Entry{Trace: t}, cmp.Or(made, err)
 	}
 	// Until it is locked the file is empty, and so no trace.
-	if err = errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewEncoder(file).Encode(record{t, from})); err == nil {
-		j.own.Store(file.Name(), record{t, from})
-	}
-	return Entry{file, j}, err
+	return Entry{t, file}, errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewEncoder(file).Encode(t))
 }
 
 // End removes the trace.
 func (e Entry) End() {
 	if e.file != nil {
-		_ = os.Remove(e.file.Name()) // or else it passes for a cut call, which costs a retry
+		_ = os.Remove(e.file.Name()) // or else its reply is sent again, which a client ignores
 	}
 	e.Leave()
 }
 
-// Leave keeps the trace, as that of a cut call.
+// Leave keeps the trace for the next process.
 func (e Entry) Leave() {
 	if e.file != nil {
-		e.journal.own.Delete(e.file.Name())
 		_ = e.file.Close()
 	}
 }
 
-// Traces returns them all. Those that are newly found to be cut get now as their time.
-func (j *Journal) Traces(now time.Time) (traces []state.Trace) {
-	j.each(func(path string, t record, served bool) {
-		if !served && t.Cut.IsZero() {
-			t.Cut = now
-			text, _ := json.Marshal(t) // what was decoded encodes
-			_ = os.WriteFile(path, text, 0o600)
-		}
-		if t.Expired(now) {
-			_ = os.Remove(path)
-		} else {
-			traces = append(traces, t.Trace)
-		}
-	})
-	return traces
-}
-
-// CrashLoop reports whether the socket's proxies keep crashing.
-func (j *Journal) CrashLoop() bool {
-	var cut []state.Trace
-	j.each(func(_ string, t record, served bool) {
-		if !served {
-			cut = append(cut, t.Trace)
-		}
-	})
-	return state.CrashLoop(cut, Now())
-}
-
-func (j *Journal) each(visit func(path string, t record, served bool)) {
-	if j == nil {
-		return
+// Adopt returns the traces that no process serves. Each must be ended or left.
+func (j Journal) Adopt() (entries []Entry) {
+	if j == "" {
+		return nil
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	entries, _ := os.ReadDir(j.dir) // Begin reports a folder that cannot be had
-	for _, entry := range entries {
-		path := filepath.Join(j.dir, entry.Name())
-		if r, ok := j.own.Load(path); ok {
-			visit(path, r.(record), true)
-			continue
-		}
-		file, err := os.Open(path)
+	files, _ := os.ReadDir(j.traces()) // Begin reports a folder that cannot be had
+	for _, name := range files {
+		file, err := os.Open(filepath.Join(j.traces(), name.Name()))
 		if err != nil {
 			continue // its call has ended
 		}
-		var (
-			t    record
-			stat unix.Stat_t
-		)
-		if json.NewDecoder(file).Decode(&t) == nil {
-			// A call that ends removes its file before it lets go of the lock.
-			served := unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
-			if unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 0 {
-				visit(path, t, served)
-			}
+		var stat unix.Stat_t
+		// A call that ends removes its file before it lets go of the lock.
+		if e := (Entry{file: file}); json.NewDecoder(file).Decode(&e.Trace) == nil && unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil &&
+			unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 0 {
+			entries = append(entries, e)
+		} else {
+			e.Leave()
 		}
-		_ = file.Close() // nothing was written
 	}
+	return entries
 }
 
-func (j *Journal) unwatched() string { return filepath.Join(j.dir, "unwatched") }
+// CrashLoop reports whether the socket's proxies keep crashing.
+func (j Journal) CrashLoop() bool {
+	var left []state.Trace
+	for _, e := range j.Adopt() {
+		left = append(left, e.Trace.Trace)
+		e.Leave()
+	}
+	return state.CrashLoop(left, Now())
+}
 
 // MarkUnwatched notes that calls are forwarded with no ledger.
-func (j *Journal) MarkUnwatched() error {
-	return cmp.Or(os.MkdirAll(j.dir, 0o700), os.WriteFile(j.unwatched(), nil, 0o600))
+func (j Journal) MarkUnwatched() error {
+	return cmp.Or(os.MkdirAll(string(j), 0o700), os.WriteFile(j.Path("unwatched"), nil, 0o600))
 }
 
 // Unwatched reports whether that has been so. Call done once the ledger has taken it in.
-func (j *Journal) Unwatched() (was bool, done func()) {
-	_, err := os.Stat(j.unwatched())
-	return err == nil, func() { _ = os.Remove(j.unwatched()) }
+func (j Journal) Unwatched() (was bool, done func()) {
+	_, err := os.Stat(j.Path("unwatched"))
+	return err == nil, func() { _ = os.Remove(j.Path("unwatched")) }
 }

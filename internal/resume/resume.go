@@ -1,122 +1,169 @@
-// Package resume takes up the calls that a kubelet had made to a proxy that has ended.
+// Package resume lets the kubelet's calls outlive the process that serves them.
 //
-// When the stop of a pod's main container fails, the kubelet leaves its sidecars
-// running for the whole grace period. So that call must not fail. systemd keeps the
-// kubelet's connection open, and the next process ends each call on it in one of three ways:
-//
-//   - A stop or a preStop hook is made again, and answered when it is done.
-//   - Any other call with a trace fails, as it may have had its effect.
-//   - The rest are reads, removals, or never reached the runtime. gRPC is told to repeat them.
-//
-// gRPC repeats a call only once, which is why a stop is not left to it.
+// systemd keeps a copy of the kubelet's connection. Each call that changes something has
+// a trace, and a connection of its own to the runtime, of which systemd has a copy too.
+// The next process reads the runtime's reply from the one, and writes it on the other.
+// A call with no trace only reads, or never reached the runtime: gRPC is told to repeat it.
 package resume
 
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"os"
-	"slices"
 	"sync"
-	"time"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"syscall"
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
-	"github.com/cri-ledger/cri-ledger/state"
 )
 
-// Connection is a kubelet's, with the calls on it that left a trace.
-type Connection struct {
-	frames
-	journal        *inflight.Journal
-	repeat, failed []inflight.Adopted
+// ErrReleased means that the call is the next process's.
+var ErrReleased = errors.New("the call was handed on")
+
+// Set has one server's share of the connections and calls.
+type Set struct {
+	Journal inflight.Journal
+	// Store is handed each socket, to keep a copy of outside the process. If it is nil, calls only leave traces.
+	Store func(syscall.Conn)
+	// Untraced is told of a trace that could not be written.
+	Untraced func(error)
+
+	adopted  sync.WaitGroup
+	mu       sync.Mutex
+	released bool
+	clients  map[*Client]bool
+	calls    map[*Call]bool
 }
 
-// Adopt takes over a socket and its traces. It must come before anything else reads the
-// journal, which would take them all for those of calls that have failed.
-func Adopt(socket *net.UnixConn, journal *inflight.Journal) *Connection {
-	c := &Connection{frames: frames{socket}, journal: journal}
-	for _, call := range journal.Adopt(inflight.SocketOf(socket)) {
-		if call.Request != nil {
-			c.repeat = append(c.repeat, call)
-		} else {
-			c.failed = append(c.failed, call)
-			call.Leave()
-		}
+// Call is a traced call in flight.
+type Call struct {
+	inflight.Trace
+	// Exchange is nil if the call ends with the process.
+	Exchange *cri.Exchange
+
+	set    *Set
+	entry  inflight.Entry
+	client *Client
+}
+
+// Accept returns nil if the connection cannot outlive the process.
+func (s *Set) Accept(socket *net.UnixConn) *Client {
+	if s.Store == nil || s.Released() {
+		return nil
 	}
+	s.Store(socket)
+	c := newClient(socket)
+	c.forget = func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.clients, c)
+		shutDown(socket)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.released {
+		return nil
+	}
+	if s.clients == nil {
+		s.clients = map[*Client]bool{}
+	}
+	s.clients[c] = true
 	return c
 }
 
-// Serve ends every call, by way of the proxy at path, and shuts the socket down.
-// If ctx ends first, it leaves the socket and the calls to the next process.
-func (c *Connection) Serve(ctx context.Context, path string) error {
-	defer func() {
-		for _, call := range c.repeat {
-			call.Leave()
+// Begin traces a call, and then sends its request if it has an exchange. ctx is the server's for the call, if it has a client.
+func (s *Set) Begin(ctx context.Context, t inflight.Trace, client *Client, exchange *cri.Exchange) (*Call, error) {
+	if client != nil {
+		t.Client, t.Stream = client.Inode, StreamOf(ctx)
+	}
+	if exchange != nil {
+		t.Exchange = inodeOf(exchange.Socket)
+		s.Store(exchange.Socket)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.released && client != nil {
+		if exchange != nil {
+			shutDown(exchange.Socket)
 		}
-		if ctx.Err() == nil {
-			_, _ = c.socket.CloseRead(), c.socket.CloseWrite() // the kubelet may have been first
-		}
-		_ = c.socket.Close()
-	}()
-	if err := c.ping(); errors.Is(err, os.ErrDeadlineExceeded) {
-		// Calls that nobody has read are about to fail.
-		entry, _ := c.journal.Begin(state.Trace{Verb: state.Serve, Cut: inflight.Now()})
-		entry.Leave()
-		return err
-	} else if err != nil {
-		return nil // the kubelet has left
+		return nil, ErrReleased
 	}
-	var streams []uint32
-	for _, call := range slices.Concat(c.repeat, c.failed) {
-		streams = append(streams, call.Stream)
-	}
-	slices.Sort(streams)
-	c.refuseAllBut(streams)
-	for _, call := range c.failed {
-		c.reply(call.Stream, nil, status.Error(codes.Unavailable, "cri-ledger ended during this call"))
-	}
-
-	proxy, err := cri.Dial(path)
+	entry, err := s.Journal.Begin(t)
 	if err != nil {
-		return err
+		s.Untraced(err)
 	}
-	defer proxy.Close()
-	calling, left := context.WithCancel(ctx)
-	defer left()
-	var calls sync.WaitGroup
-	for _, call := range c.repeat {
-		calls.Go(func() {
-			if reply, err := repeat(calling, proxy, call); calling.Err() == nil {
-				c.reply(call.Stream, reply, err)
-				call.End()
-			}
-		})
+	if exchange != nil {
+		exchange.Send()
 	}
-	// The kubelet hangs up after its last call on a connection from which it was sent away.
-	go func() { _, _ = io.Copy(io.Discard, c.socket); left() }()
-	calls.Wait()
-	return nil
+	return s.add(entry, client, exchange), nil
 }
 
-func repeat(ctx context.Context, proxy *grpc.ClientConn, call inflight.Adopted) (proto.Message, error) {
-	runtime := runtimeapi.NewRuntimeServiceClient(proxy)
-	if call.Verb == state.StopContainer {
-		return runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{
-			ContainerId: call.Target, Timeout: int64(call.GraceLeft(inflight.Now()) / time.Second),
-		})
+func (s *Set) add(entry inflight.Entry, client *Client, exchange *cri.Exchange) *Call {
+	c := &Call{Trace: entry.Trace, Exchange: exchange, set: s, entry: entry, client: client}
+	if s.calls == nil {
+		s.calls = map[*Call]bool{}
 	}
-	var request runtimeapi.ExecSyncRequest
-	if err := proto.Unmarshal(call.Request, &request); err != nil {
-		return nil, err
+	s.calls[c] = true
+	return c
+}
+
+// End removes the trace, and cancels the call if the runtime is still at it.
+func (c *Call) End() {
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	if !c.set.calls[c] {
+		return
 	}
-	reply, err := runtime.ExecSync(ctx, &request)
-	return &runtimeapi.ExecSyncResponse{ExitCode: reply.GetExitCode()}, err // its output might not fit the connection's window
+	delete(c.set.calls, c)
+	if c.entry.End(); c.Exchange != nil {
+		shutDown(c.Exchange.Socket)
+	}
+}
+
+// EndOnceSent is End for a call whose reply gRPC is about to send.
+func (c *Call) EndOnceSent(ctx context.Context, reply cri.Raw) {
+	if c.client == nil || ctx.Err() != nil {
+		c.End()
+		return
+	}
+	c.client.expect(c.Stream, len(reply), c.End)
+}
+
+// Released reports whether Release has been called.
+func (s *Set) Released() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.released
+}
+
+// Release lets go of all that can outlive the server, and returns the sockets for [Set.Adopt].
+// To the kubelet and the runtime that is the same as a crash, which they do not notice.
+func (s *Set) Release() (sockets []*os.File) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.released = true
+	// Closing ends whatever this process is doing with a socket, and nothing more.
+	handOn := func(socket *net.UnixConn) {
+		if file, err := socket.File(); err == nil {
+			sockets = append(sockets, file)
+		}
+		_ = socket.Close()
+	}
+	for c := range s.clients {
+		if !c.Stays.Load() {
+			handOn(c.socket)
+		}
+	}
+	for c := range s.calls {
+		if c.Client == 0 {
+			continue
+		}
+		if c.Exchange != nil {
+			handOn(c.Exchange.Socket)
+		}
+		c.entry.Leave()
+		delete(s.calls, c)
+	}
+	return sockets
 }

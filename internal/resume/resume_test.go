@@ -1,21 +1,26 @@
 package resume
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
+	"golang.org/x/net/http2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -27,198 +32,236 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// process stands for a proxy. One that is doomed traces its calls, and answers none.
-type process struct {
+// runtime answers an ExecSync, once it is released, with as many bytes as its timeout says.
+type runtime struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 
-	doomed   bool
-	journal  *inflight.Journal
-	socket   uint64
-	arrived  chan state.Verb
-	released chan struct{}
+	arrived, cancelled, released chan struct{}
 }
 
-func (p *process) serve(ctx context.Context, t state.Trace, request proto.Message) error {
-	if p.doomed && t.Verb != "" {
-		from := inflight.Origin{Socket: p.socket, Stream: inflight.StreamOf(ctx)}
-		from.Request, _ = proto.Marshal(request)
-		entry, _ := p.journal.BeginFrom(from, t)
-		defer entry.Leave()
-	}
-	p.arrived <- t.Verb
+func (r *runtime) ExecSync(ctx context.Context, req *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
+	r.arrived <- struct{}{}
 	select {
-	case <-p.released:
-		return nil
+	case <-r.released:
 	case <-ctx.Done():
-		return ctx.Err()
+		r.cancelled <- struct{}{}
 	}
-}
-
-func (p *process) Version(ctx context.Context, _ *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
-	if p.doomed {
-		return nil, p.serve(ctx, state.Trace{}, nil)
-	}
-	return &runtimeapi.VersionResponse{}, nil
-}
-
-func (p *process) StartContainer(ctx context.Context, _ *runtimeapi.StartContainerRequest) (*runtimeapi.StartContainerResponse, error) {
-	return &runtimeapi.StartContainerResponse{}, p.serve(ctx, state.Trace{Verb: state.StartContainer}, nil)
-}
-
-func (p *process) StopContainer(ctx context.Context, r *runtimeapi.StopContainerRequest) (*runtimeapi.StopContainerResponse, error) {
-	if !p.doomed && r.GetContainerId() == "absent" {
+	if req.GetContainerId() == "absent" {
 		return nil, status.Error(codes.NotFound, "100% absent")
 	}
-	return &runtimeapi.StopContainerResponse{}, p.serve(ctx, state.Trace{Verb: state.StopContainer, Target: r.GetContainerId()}, r)
+	return &runtimeapi.ExecSyncResponse{Stdout: make([]byte, req.GetTimeout())}, nil
 }
 
-func (p *process) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
-	return &runtimeapi.ExecSyncResponse{ExitCode: int32(len(r.GetCmd()))}, p.serve(ctx, state.Trace{Verb: state.Hook}, r)
+// node has a kubelet's gRPC client, a runtime, and one process after another between them.
+type node struct {
+	t        *testing.T
+	dir      string
+	listener *net.UnixListener
+	runtime  *runtime
+	kubelet  runtimeapi.RuntimeServiceClient
+	set      atomic.Pointer[Set]
+	reads    chan struct{}
+	lost     chan state.Trace
 }
 
-// keeper keeps a copy of the socket that it accepts, as systemd does. Once crashed is closed, the server's own is mute.
-type keeper struct {
-	*net.UnixListener
-	process *process
-	kept    chan *os.File
-	crashed chan struct{}
-}
-
-type mutable struct {
-	net.Conn
-	crashed chan struct{}
-}
-
-func (c mutable) Write(p []byte) (int, error) {
-	select {
-	case <-c.crashed:
-		return 0, net.ErrClosed
-	default:
-		return c.Conn.Write(p)
-	}
-}
-
-func (k keeper) Accept() (net.Conn, error) {
-	conn, err := k.AcceptUnix()
-	if err != nil {
-		return nil, err
-	}
-	file, err := conn.File()
-	k.process.socket = inflight.SocketOf(conn)
-	k.kept <- file
-	return mutable{conn, k.crashed}, err
-}
-
-// crash has the calls made in turn, ends the process that they went to, and starts another.
-// adopt takes up the kubelet's connection, and results waits for the calls.
-func crash(t *testing.T, calls ...func(runtimeapi.RuntimeServiceClient) error) (next *process, adopt func() (*Connection, string), results func() []error) {
+func newNode(t *testing.T) *node {
 	dir, err := os.MkdirTemp("", "resume") // t.TempDir is too long for a socket
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	path := filepath.Join(dir, "socket")
-	start := func(doomed bool) (keeper, *grpc.Server) {
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-		must(t, err)
-		p := &process{doomed: doomed, journal: inflight.Beside(path), arrived: make(chan state.Verb, 16), released: make(chan struct{})}
-		server, k := grpc.NewServer(grpc.WaitForHandlers(true)), keeper{listener, p, make(chan *os.File, 1), make(chan struct{})}
-		runtimeapi.RegisterRuntimeServiceServer(server, p)
-		go func() { _ = server.Serve(map[bool]net.Listener{true: k, false: listener}[doomed]) }()
-		t.Cleanup(server.Stop)
-		return k, server
+	n := &node{
+		t: t, dir: dir, reads: make(chan struct{}, 8), lost: make(chan state.Trace, 8),
+		runtime: &runtime{arrived: make(chan struct{}, 8), cancelled: make(chan struct{}, 8), released: make(chan struct{})},
 	}
-	first, server := start(true)
-	conn, err := grpc.NewClient("unix://"+path, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	server := grpc.NewServer()
+	runtimeapi.RegisterRuntimeServiceServer(server, n.runtime)
+	listener, err := net.Listen("unix", filepath.Join(dir, "runtime"))
+	must(t, err)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+
+	n.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(dir, "proxy")})
+	must(t, err)
+	t.Cleanup(func() { _ = n.listener.Close() })
+	n.start(nil)
+	go n.accept()
+	conn, err := grpc.NewClient("unix://"+n.listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	var calling sync.WaitGroup
-	errs := make([]error, len(calls))
-	for i, call := range calls {
-		calling.Go(func() { errs[i] = call(runtimeapi.NewRuntimeServiceClient(conn)) })
-		<-first.process.arrived
-	}
-	kept := <-first.kept
-	t.Cleanup(func() { _ = kept.Close() })
-	close(first.crashed)
-	server.Stop()
-	second, _ := start(false)
-	return second.process, func() (*Connection, string) {
-		socket, err := net.FileConn(kept)
-		must(t, err)
-		return Adopt(socket.(*net.UnixConn), inflight.Beside(path)), path
-	}, func() []error { calling.Wait(); return errs }
+	n.kubelet = runtimeapi.NewRuntimeServiceClient(conn)
+	return n
 }
 
-func stop(ctx context.Context, id string) func(runtimeapi.RuntimeServiceClient) error {
-	return func(c runtimeapi.RuntimeServiceClient) error {
-		_, err := c.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: 30})
+// start begins a process, which answers the calls on the sockets.
+func (n *node) start(sockets []*os.File) {
+	set := &Set{Journal: inflight.Beside(n.listener.Addr().String()), Store: func(syscall.Conn) {}}
+	n.set.Store(set)
+	for _, a := range set.Adopt(sockets, func(t state.Trace) { n.lost <- t }) {
+		go func() {
+			if reply, _, err := a.Await(a.Context); !set.Released() {
+				a.Answer(reply, err)
+			}
+		}()
+	}
+}
+
+type oneConn struct {
+	net.Listener
+	conns chan net.Conn
+}
+
+func (l oneConn) Accept() (net.Conn, error) {
+	if conn, ok := <-l.conns; ok {
+		return conn, nil
+	}
+	return nil, io.EOF
+}
+
+func (oneConn) Close() error { return nil }
+
+func (n *node) accept() {
+	for socket, err := n.listener.AcceptUnix(); err == nil; socket, err = n.listener.AcceptUnix() {
+		set := n.set.Load()
+		client, conns := set.Accept(socket), make(chan net.Conn, 1)
+		conns <- client
+		close(conns)
+		_ = grpc.NewServer(cri.ServerOptions(func(stream grpc.ServerStream) error { return n.serve(set, client, stream) })...).Serve(oneConn{n.listener, conns})
+	}
+}
+
+// serve leaves a first read unanswered.
+func (n *node) serve(set *Set, client *Client, stream grpc.ServerStream) error {
+	c, ctx := cri.Call{Client: stream}, stream.Context()
+	req, _ := c.Request()
+	if method, _ := grpc.Method(ctx); method != runtimeapi.RuntimeService_ExecSync_FullMethodName {
+		if n.reads <- struct{}{}; len(n.reads) == 1 {
+			<-ctx.Done()
+		}
+		return c.Reply(nil)
+	}
+	exchange, err := cri.OpenExchange(ctx, filepath.Join(n.dir, "runtime"), runtimeapi.RuntimeService_ExecSync_FullMethodName, req)
+	if err != nil {
 		return err
 	}
+	call, err := set.Begin(ctx, inflight.Trace{Trace: state.Trace{Verb: state.Hook}, Method: "ExecSync"}, client, exchange)
+	if err != nil {
+		return err
+	}
+	reply, _, err := exchange.Await(ctx)
+	if call.EndOnceSent(ctx, reply); err != nil {
+		return err
+	}
+	return c.Reply(reply)
 }
 
-func TestStopsAndHooksOutliveAnyNumberOfProcesses(t *testing.T) {
+// exec returns once the runtime has the call.
+func (n *node) exec(ctx context.Context, id string, size int64) (result func() (int, error)) {
+	var (
+		reply   *runtimeapi.ExecSyncResponse
+		err     error
+		calling sync.WaitGroup
+	)
+	calling.Go(func() {
+		reply, err = n.kubelet.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Timeout: size})
+	})
+	<-n.runtime.arrived
+	return func() (int, error) { calling.Wait(); return len(reply.GetStdout()), err }
+}
+
+func TestEachCallIsMadeOnceAndGetsItsReplyThroughAnyNumberOfProcesses(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	read := make(chan struct{}, 2)
-	version := func(c runtimeapi.RuntimeServiceClient) error {
-		defer func() { read <- struct{}{} }()
-		_, err := c.Version(ctx, &runtimeapi.VersionRequest{})
-		return err
+	n := newNode(t)
+	read := make(chan error)
+	go func() {
+		_, err := n.kubelet.Version(ctx, &runtimeapi.VersionRequest{})
+		read <- err
+	}()
+	for len(n.reads) == 0 {
+		time.Sleep(time.Millisecond)
 	}
-	var hook *runtimeapi.ExecSyncResponse
-	next, adopt, results := crash(t, version, stop(ctx, "main"), func(c runtimeapi.RuntimeServiceClient) (err error) {
-		hook, err = c.ExecSync(ctx, &runtimeapi.ExecSyncRequest{Cmd: []string{"sleep", "5"}})
-		return err
-	}, version, func(c runtimeapi.RuntimeServiceClient) error {
-		_, err := c.StartContainer(ctx, &runtimeapi.StartContainerRequest{})
-		return err
-	}, stop(ctx, "absent"))
+	small, large, absent := n.exec(ctx, "", 5), n.exec(ctx, "", 1<<20), n.exec(ctx, "absent", 0)
 
-	for life := range 3 {
-		alive, end := context.WithCancel(ctx)
-		conn, path := adopt()
-		served := make(chan error)
-		go func() { served <- conn.Serve(alive, path) }()
-		_, _ = <-next.arrived, <-next.arrived
-		if life == 0 { // no read waits for a stop
-			_, _ = <-read, <-read
-		}
-		if life < 2 {
-			end()
-		} else {
-			close(next.released)
-		}
-		must(t, <-served)
-		end()
+	n.start(n.set.Load().Release())
+	must(t, <-read) // it is repeated, and waits for no hook
+	for range 3 {
+		n.start(n.set.Load().Release())
 	}
-	errs := results()
-	for i, want := range []codes.Code{codes.OK, codes.OK, codes.OK, codes.OK, codes.Unavailable, codes.NotFound} {
-		if status.Code(errs[i]) != want {
-			t.Errorf("call %d: want %s, got %v", i, want, errs[i])
+	close(n.runtime.released)
+	for want, result := range map[int]func() (int, error){5: small, 1 << 20: large} {
+		if got, err := result(); got != want {
+			t.Errorf("want %d bytes, got %d and %v", want, got, err)
 		}
 	}
-	if message := status.Convert(errs[5]).Message(); hook.GetExitCode() != 2 || message != "100% absent" {
-		t.Errorf("the hook's reply is %v, and the failed stop's %q", hook, message)
+	if _, err := absent(); status.Code(err) != codes.NotFound || status.Convert(err).Message() != "100% absent" {
+		t.Errorf("the failed call ended with %v", err)
 	}
-	if traces := next.journal.Traces(inflight.Now()); len(traces) != 1 || traces[0].Verb != state.StartContainer || traces[0].Cut.IsZero() {
-		t.Errorf("want only the start as cut, got %+v", traces)
+	if len(n.runtime.arrived)+len(n.runtime.cancelled)+len(n.lost) != 0 {
+		t.Errorf("%d calls were repeated, %d cancelled and %d lost", len(n.runtime.arrived), len(n.runtime.cancelled), len(n.lost))
 	}
 }
 
-func TestCallsFailIfTheLastProcessEndedInAFrame(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	next, adopt, results := crash(t, stop(ctx, "main"))
-	conn, path := adopt()
-	_, err := conn.socket.Write([]byte{0, 0x10, 0, 0, 0, 0, 0, 0, 1}) // the header of 4096 bytes of data
+func TestACallerThatLeavesCancelsJustItsCall(t *testing.T) {
+	n := newNode(t)
+	ctx, leave := context.WithCancel(t.Context())
+	left, stays := n.exec(ctx, "", 1), n.exec(t.Context(), "", 2)
+	n.start(n.set.Load().Release())
+	n.exec(t.Context(), "", 3) // by which time the old connection is adopted
+	n.reads <- struct{}{}
+	_, _ = n.kubelet.Version(t.Context(), &runtimeapi.VersionRequest{})
+	leave()
+	<-n.runtime.cancelled
+	close(n.runtime.released)
+	if _, err := left(); status.Code(err) != codes.Canceled {
+		t.Errorf("the call that was left ended with %v", err)
+	}
+	if got, err := stays(); got != 2 {
+		t.Errorf("the other call got %d bytes and %v", got, err)
+	}
+}
+
+func TestACallWhoseExchangeIsGoneFailsAndCountsAsLost(t *testing.T) {
+	n := newNode(t)
+	result := n.exec(t.Context(), "", 1)
+	sockets := n.set.Load().Release()
+	must(t, sockets[1].Close())
+	n.start(sockets[:1])
+	if _, err := result(); status.Code(err) != codes.Unavailable || (<-n.lost).Verb != state.Hook {
+		t.Errorf("the call ended with %v", err)
+	}
+}
+
+func TestTheKubeletGetsOnlyWholeFramesAndWholeReplies(t *testing.T) {
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_NONBLOCK, 0)
 	must(t, err)
-	if err := conn.Serve(ctx, path); err == nil || status.Code(results()[0]) != codes.Unavailable {
-		t.Errorf("Serve returned %v, and the stop %v", err, results()[0])
+	defer syscall.Close(pair[1])
+	ours := os.NewFile(uintptr(pair[0]), "")
+	defer ours.Close()
+	socket, err := net.FileConn(ours)
+	must(t, err)
+	defer socket.Close()
+	c, sent := newClient(socket.(*net.UnixConn)), false
+	c.replies[3] = &reply{held: true, sent: func() { sent = true }}
+
+	list := cri.Frames(func(w *http2.Framer) { cri.WriteData(w, 1, make([]byte, 100)) })
+	traced := cri.Frames(func(w *http2.Framer) {
+		cri.WriteHeaders(w, 3, false, []string{":status", "200"})
+		cri.WriteData(w, 1, []byte("more of the list"))
+		cri.WriteData(w, 3, []byte("reply"))
+		cri.WriteHeaders(w, 3, true, cri.StatusHeaders(nil))
+	})
+	var writes [][]byte
+	for _, b := range append(list, traced...) {
+		if sent {
+			t.Fatal("the reply counts as sent too early")
+		}
+		_, err := c.Write([]byte{b})
+		must(t, err)
+		got := make([]byte, 1024)
+		if n, _ := syscall.Read(pair[1], got); n > 0 {
+			writes = append(writes, got[:n])
+		}
 	}
-	cut := map[state.Verb]bool{}
-	for _, trace := range next.journal.Traces(inflight.Now()) {
-		cut[trace.Verb] = !trace.Cut.IsZero() && !trace.Kept
-	}
-	if !cut[state.StopContainer] || !cut[state.Serve] {
-		t.Errorf("want the stop and the process as cut, got %v", cut)
+	if len(writes) != 2 || !bytes.Equal(writes[0], list) || !bytes.Equal(writes[1], traced) || !sent {
+		t.Errorf("the kubelet got %q, and the reply counts as sent: %t", writes, sent)
 	}
 }

@@ -153,7 +153,7 @@ func TestACrashLoopEndsInForwarding(t *testing.T) {
 	u := newUnit(t)
 	u.configure("runtime", "")
 	for range 5 {
-		life, err := inflight.Beside(u.path("listen")).Begin(state.Trace{Verb: state.Serve, Began: inflight.Now()})
+		life, err := inflight.Beside(u.path("listen")).Begin(inflight.Trace{Trace: state.Trace{Verb: state.Serve, Began: inflight.Now()}})
 		must(t, err)
 		life.Leave()
 	}

@@ -17,13 +17,15 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
 )
 
 // A handover is a few lines on a socket pair. In place of either of its own, the
 // successor may say why it gives up. Every release must keep to this.
 //
 //	successor:   ready     it runs, and can use its settings
-//	predecessor: go        it takes no new call, and has let go of the ledger
+//	predecessor: go        it takes no new call, has let go of the ledger, and offers its sockets
 //	successor:   serving   it has answered a call
 const sayReady, sayGo, sayServing = "ready", "go", "serving"
 
@@ -98,8 +100,7 @@ func (s *service) handOver(environment []string) error {
 		if err := s.retire(); err != nil {
 			return errors.Join(err, process.Kill())
 		}
-		successor.say(sayGo)
-		err = successor.hear(sayServing, servingWait)
+		err = s.letServe(successor)
 	}
 	if err == nil {
 		s.resign()
@@ -114,6 +115,29 @@ func (s *service) handOver(environment []string) error {
 		s.serveBest()
 	}
 	return fmt.Errorf("the new %s: %w", os.Args[0], err)
+}
+
+// letServe offers a successor the calls in flight. They stay with this process if it fails, or does not take them.
+func (s *service) letServe(successor *peer) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, withdraw := context.WithCancel(s.ctx)
+	offer, unoffered := resume.NewOffer(inflight.Beside(s.socketPath))
+	taken := make(chan bool)
+	go func() { taken <- unoffered == nil && offer.Give(ctx, s.sockets) }()
+	successor.say(sayGo)
+	err := successor.hear(sayServing, servingWait)
+	withdraw()
+	if gone := <-taken; err != nil {
+		return err
+	} else if !gone {
+		s.answerLeftovers()
+	}
+	for _, socket := range s.sockets {
+		_ = socket.Close()
+	}
+	s.sockets = nil
+	return nil
 }
 
 // spawn starts the program that is now installed, as a sibling: systemd notices
@@ -137,9 +161,7 @@ func (s *service) spawn(variables []string) (*os.Process, *peer, error) {
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return isSetting(v) || strings.HasPrefix(v, "WATCHDOG_PID=") })
 	env = append(env, slices.DeleteFunc(variables, func(v string) bool { return !isSetting(v) })...)
 
-	s.keptMu.Lock()
-	defer s.keptMu.Unlock()
-	files := slices.Concat([]*os.File{s.socket, theirs}, s.kept)
+	files := []*os.File{s.socket, theirs}
 	process, err := os.StartProcess(program, os.Args, &os.ProcAttr{
 		Env: append(env, pass(files)...), Files: append([]*os.File{os.Stdin, os.Stdout, os.Stderr}, files...),
 		Sys: &syscall.SysProcAttr{Cloneflags: syscall.CLONE_PARENT},

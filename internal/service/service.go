@@ -1,5 +1,5 @@
 // Package service runs the proxy as a service of the node. Under socket activation
-// it hands over at a reload, keeps the runtime from seeing a crash, and fails open.
+// it hands over at a reload, keeps the kubelet and the runtime from seeing a crash, and fails open.
 package service
 
 import (
@@ -16,6 +16,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/shim"
 )
@@ -41,14 +43,12 @@ type service struct {
 	failure atomic.Pointer[error]
 	servers sync.WaitGroup
 
-	// turn is held by whoever replaces the server, for however long the disk takes. mu is held to swap it.
+	// turn is held by whoever replaces the server, for however long the disk takes. mu is held to swap it, and guards passed.sockets.
 	turn     chan struct{}
 	mu       sync.Mutex
 	server   *shim.Server // nil between two
 	settings atomic.Pointer[settings]
 	degraded atomic.Pointer[string]
-
-	keptMu sync.Mutex // guards passed.kept
 
 	// inCharge ends at shutdown, or once a successor has taken over.
 	inCharge context.Context
@@ -79,7 +79,6 @@ func run(ctx context.Context, options Options, passed passed) (err error) {
 	s.inCharge, s.resign = context.WithCancel(s.ctx)
 	defer s.resign()
 	s.degraded.Store(new(""))
-	s.resume()
 	switch {
 	case s.predecessor != nil:
 		err = s.takeOver()
@@ -94,13 +93,15 @@ func run(ctx context.Context, options Options, passed passed) (err error) {
 	if err != nil {
 		return err
 	}
-	s.drain()
 	if s.socket != nil {
 		go s.recoverLoop()
 	}
 	s.notifyLoop()
 	s.mu.Lock() // for good, so that no server begins after this
-	s.servers.Wait()
+	if s.servers.Wait(); s.server != nil {
+		s.sockets = s.server.Sockets()
+	}
+	s.leaveToHolder()
 	if failure := s.failure.Load(); failure != nil {
 		return *failure
 	}
@@ -157,7 +158,7 @@ func (s *service) build(with settings) (_ *shim.Server, err error) {
 			return nil, err
 		}
 		if cfg.Listen = s.socketPath; os.Getenv("NOTIFY_SOCKET") != "" {
-			cfg.Keep = s.keep
+			cfg.Store = s.store
 		}
 	}
 	return shim.New(cfg)
@@ -167,6 +168,7 @@ func (s *service) build(with settings) (_ *shim.Server, err error) {
 func (s *service) swap(server *shim.Server, with settings) {
 	if s.server != nil {
 		_ = s.server.Retire() // it has no ledger to lose
+		s.sockets = s.server.Sockets()
 	}
 	if s.Level.SetLevel(with.LogLevel); s.socket != nil && s.socketPath != with.Listen {
 		s.Log.Warn("systemd's socket is used in place of the listen setting, where other commands look for the proxy",
@@ -174,8 +176,10 @@ func (s *service) swap(server *shim.Server, with settings) {
 	}
 	s.server = server
 	s.settings.Store(&with)
+	sockets := append(s.sockets, resume.Collect(inflight.Beside(s.socketPath))...) //nolint:gocritic // they move
+	s.sockets = nil
 	s.servers.Go(func() {
-		err := server.Run(s.ctx)
+		err := server.Run(s.ctx, sockets)
 		if err != nil && s.settings.Load() == &with {
 			s.fail(err)
 		} else if err != nil {
@@ -191,6 +195,7 @@ func (s *service) retire() error {
 		if err := s.server.Retire(); err != nil {
 			return err
 		}
+		s.sockets = s.server.Sockets()
 	}
 	s.server = nil
 	s.settings.Store(nil)

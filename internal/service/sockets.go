@@ -1,0 +1,102 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/internal/resume"
+	"github.com/cri-ledger/cri-ledger/state"
+)
+
+const (
+	// storeWait bounds a call's wait for a systemd that is busy.
+	storeWait = time.Second
+	// holdWait is how long the kubelet's calls wait for a proxy that has been stopped. They then fail.
+	holdWait = 30 * time.Second
+	// holderWait is how long the process that holds them may take to start.
+	holderWait = 5 * time.Second
+)
+
+// store puts a socket into systemd's store, which drops it once either end shuts it down.
+func (s *service) store(socket syscall.Conn) {
+	sender, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, 0)
+	if err == nil {
+		defer syscall.Close(sender)
+		_ = syscall.SetsockoptTimeval(sender, syscall.SOL_SOCKET, syscall.SO_SNDTIMEO, new(syscall.NsecToTimeval(int64(storeWait))))
+		raw, _ := socket.SyscallConn() // it is not nil
+		_ = raw.Control(func(fd uintptr) {
+			for err = syscall.EINTR; err == syscall.EINTR; { //nolint:errorlint // it is a bare errno
+				err = syscall.Sendmsg(sender, []byte("FDSTORE=1\nFDNAME="+storedName), syscall.UnixRights(int(fd)), &syscall.SockaddrUnix{Name: os.Getenv("NOTIFY_SOCKET")}, 0)
+			}
+		})
+	}
+	if err != nil {
+		s.Log.Warn("systemd keeps no copy of a socket, so a crash would cut its calls short", zap.Error(err))
+	}
+}
+
+// answerLeftovers passes the runtime's replies on, if a successor has not taken the calls.
+func (s *service) answerLeftovers() {
+	set := &resume.Set{Journal: inflight.Beside(s.socketPath), Store: s.store}
+	var calls sync.WaitGroup
+	for _, a := range set.Adopt(s.sockets, func(state.Trace) {}) {
+		calls.Go(func() {
+			reply, _, err := a.Await(a.Context)
+			a.Answer(reply, err)
+		})
+	}
+	s.servers.Go(func() {
+		defer context.AfterFunc(s.ctx, func() { set.Release() })()
+		calls.Wait()
+		set.AwaitClients()
+	})
+}
+
+// leaveToHolder starts a process outside the unit, which holds the sockets until the next proxy starts.
+// Nothing tells a restart, through which systemd keeps its copies, from a stop.
+func (s *service) leaveToHolder() {
+	if len(s.sockets) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), holderWait)
+	defer cancel()
+	offer, err := resume.NewOffer(inflight.Beside(s.socketPath))
+	if err == nil {
+		defer offer.Close()
+		holder := exec.Command("systemd-run", "--scope", "--quiet", "--description", "cri-ledger's calls in flight",
+			fmt.Sprintf("/proc/%d/exe", os.Getpid()), "__hold", s.socketPath)
+		if err = holder.Start(); err == nil {
+			go func() { _ = holder.Wait(); cancel() }()
+		}
+	}
+	if err != nil || !offer.Give(ctx, s.sockets) {
+		s.Log.Warn("no process holds the calls in flight, so they fail unless this is a restart", zap.Error(err))
+	}
+}
+
+// Hold is that process.
+func Hold(ctx context.Context, socketPath string) error {
+	journal := inflight.Beside(socketPath)
+	offer, err := resume.NewOffer(journal) // first, as the proxy ends once it has handed them over
+	if err != nil {
+		return err
+	}
+	sockets := resume.Collect(journal)
+	// The kubelet's next call would have had systemd start the proxy, but now waits on its old connection.
+	if conn, err := net.Dial("unix", socketPath); err == nil {
+		_ = conn.Close()
+	}
+	ctx, cancel := context.WithTimeout(ctx, holdWait)
+	defer cancel()
+	offer.Give(ctx, sockets)
+	return nil
+}
