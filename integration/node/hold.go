@@ -89,17 +89,20 @@ func (n *Node) Hold(step Step, name string) Hold {
 	return h
 }
 
-// Await waits until the runtime has come to the step.
+// Reached reports whether the runtime has come to the step.
+func (h Hold) Reached() bool { return h.n.Exists(h.file + ".reached") }
+
+// Await waits for that.
 func (h Hold) Await() {
 	h.n.t.Helper()
-	h.n.Await("the runtime to reach "+filepath.Base(h.file), func() bool { return h.n.Exists(h.file + ".reached") })
+	h.n.Await("the runtime to reach "+filepath.Base(h.file), h.Reached)
 }
 
 // AwaitAnother gives the runtime a while to come to the step once more.
 func (h Hold) AwaitAnother(limit time.Duration) {
 	h.n.t.Helper()
 	h.n.Must(os.RemoveAll(h.n.Path(h.file + ".reached")))
-	Within(limit, func() bool { return h.n.Exists(h.file + ".reached") })
+	Within(limit, h.Reached)
 }
 
 // Release lets the step go on, now and from now on.

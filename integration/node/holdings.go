@@ -36,11 +36,16 @@ func (n *Node) Holdings() Holdings {
 // HoldingsOf returns the part of Holdings that belongs to one pod. The runtime must be up.
 func (n *Node) HoldingsOf(name, uid string) Holdings {
 	n.t.Helper()
-	h := Holdings{Mounts: n.Mounts(uid), Cgroups: n.Cgroups(uid), Files: n.VolumeFiles(uid), Records: n.records(name)}
-	if len(h.Records) > 0 {
-		h.Addresses = n.addresses(h.Records)
+	return Holdings{Mounts: n.Mounts(uid), Cgroups: n.Cgroups(uid), Files: n.VolumeFiles(uid), Records: n.records(name), Addresses: n.AddressesOf(name)}
+}
+
+// AddressesOf returns those that a pod's sandboxes have leased. The runtime must be up.
+func (n *Node) AddressesOf(pod string) []string {
+	n.t.Helper()
+	if records := n.records(pod); len(records) > 0 {
+		return n.addresses(records)
 	}
-	return h
+	return nil
 }
 
 // Mounts returns the mount points that have part in their path.

@@ -2,9 +2,12 @@ package node
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+	"sync"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -83,4 +86,23 @@ func (n *Node) AwaitNote(word string, names ...string) {
 			n.t.Fatalf("gave up waiting for %s to note %q: it has %q", name, word, n.Notes(name))
 		}
 	}
+}
+
+// QuietGate returns a script that waits at the gate of this name, if there is one. It does not poll, so many may wait at once.
+func QuietGate(name string) string {
+	return fmt.Sprintf("{ [ ! -p /runs/%[1]s.pipe ] || read -r _ </runs/%[1]s.pipe; }", name)
+}
+
+// ShutQuietGate makes one.
+func (n *Node) ShutQuietGate(name string) (open func()) {
+	n.t.Helper()
+	path := n.Path(runsDir, name+".pipe")
+	n.Must(unix.Mkfifo(path, 0o600))
+	pipe, err := os.OpenFile(path, os.O_RDWR, 0)
+	n.Must(err)
+	n.t.Cleanup(func() { n.Must(pipe.Close()) })
+	return sync.OnceFunc(func() {
+		_, err := pipe.WriteString(strings.Repeat("\n", 100)) // a line for each who comes
+		n.Must(err)
+	})
 }

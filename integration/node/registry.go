@@ -17,6 +17,9 @@ const imageManifest = `{"schemaVersion": 2, "mediaType": "application/vnd.oci.im
 	"config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": %q, "size": %d},
 	"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": %q, "size": %d}]}`
 
+// QuickImages begins the name of an image whose pull is not held.
+const QuickImages = registryHost + "/quick/"
+
 // A SlowRegistry serves a copy of Image under every name, but holds each pull until Release.
 type SlowRegistry struct {
 	manifest []byte
@@ -62,12 +65,13 @@ func (r *SlowRegistry) serve(w http.ResponseWriter, request *http.Request) {
 	url := request.URL.Path
 	body := r.blobs[path.Base(url)]
 	if strings.Contains(url, "/manifests/") {
-		gate := r.gate.Load()
-		gate.asked.Store(true)
-		select {
-		case <-gate.released:
-		case <-request.Context().Done():
-			return
+		if gate := r.gate.Load(); !strings.HasPrefix(url, "/v2/quick/") {
+			gate.asked.Store(true)
+			select {
+			case <-gate.released:
+			case <-request.Context().Done():
+				return
+			}
 		}
 		body = r.manifest
 		w.Header().Set("Content-Type", "application/vnd.oci.image.manifest.v1+json")

@@ -91,10 +91,26 @@ func (s Service) Restart() {
 	s.replace(func(string) { s.control("restart", serviceUnit) })
 }
 
+// RestartSocket restarts the socket's unit, and with it the service.
+func (s Service) RestartSocket() {
+	s.n.t.Helper()
+	s.replace(func(string) { s.control("restart", "cri-ledger.socket") })
+}
+
 // Reload is a `systemctl reload` that must succeed.
 func (s Service) Reload() {
 	s.n.t.Helper()
 	s.replace(func(string) { s.control("reload", serviceUnit) })
+}
+
+// ReloadAfter is Reload for a process that cannot answer until wake, which is called once the order has been given.
+func (s Service) ReloadAfter(wake func()) {
+	s.n.t.Helper()
+	s.replace(func(string) {
+		s.control("reload", "--no-block", serviceUnit)
+		s.n.Await("the reload to begin", func() bool { return s.Property("ControlPID") != "0" })
+		wake()
+	})
 }
 
 // Crash kills the main process, and waits for the next.
