@@ -22,6 +22,7 @@ func main() {
 	only := regexp.MustCompile("")
 	flag.TextVar(only, "only", only, "play only the rounds whose name matches this `pattern`")
 	few := flag.Bool("sample", false, "play a sample that has each value")
+	verbose := flag.Bool("v", false, "print each pod's outcome")
 	nodes := flag.Int("nodes", 3, "how many nodes play at once")
 	flag.Parse()
 
@@ -48,6 +49,11 @@ func main() {
 	err := players.Wait()
 	for _, r := range rounds {
 		j.judge(r)
+		for i, o := range r.outcomes {
+			if *verbose {
+				fmt.Printf("%s: %s: %+v\n", r.title(), r.plans[i], o)
+			}
+		}
 	}
 	fmt.Printf("%d cases, %d differences\n", j.cases, j.differences)
 	if err != nil || j.differences > 0 {

@@ -113,7 +113,7 @@ func (r *round) setUp(t node.T) *stage {
 		s.lives, s.tap.points = append(s.lives, l), append(s.tap.points, l.points...)
 	}
 	s.tap.start()
-	t.Cleanup(s.tap.stop)
+	t.Cleanup(func() { s.tap.stop() })
 
 	settings := []string{"runtime-endpoint: " + tapSocket, "mode: " + r.mode}
 	if r.spec {

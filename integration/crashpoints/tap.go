@@ -32,8 +32,8 @@ type tap struct {
 	// lists counts those since a call that changes something began or ended.
 	lists atomic.Int32
 
-	server  *grpc.Server
-	runtime *grpc.ClientConn
+	// stop ends every connection, as the runtime's death does.
+	stop func()
 }
 
 func (t *tap) start() {
@@ -42,14 +42,13 @@ func (t *tap) start() {
 	runtime, err := cri.Dial(t.n.Path(t.n.RuntimeSocket()))
 	t.n.Must(err)
 	server := grpc.NewServer(cri.ServerOptions(func(stream grpc.ServerStream) error { return t.relay(stream, runtime) })...)
-	t.server, t.runtime = server, runtime
-	go func() { _ = server.Serve(tapListener{listener, t, runtime}) }() // stop ends it
-}
-
-// stop ends every connection, as the runtime's death does.
-func (t *tap) stop() {
-	t.server.Stop()
-	_ = t.runtime.Close() // it may be closed already
+	serving, cancel := context.WithCancel(context.Background())
+	t.stop = sync.OnceFunc(func() {
+		cancel()
+		server.Stop()
+		t.n.Must(runtime.Close())
+	})
+	go func() { _ = server.Serve(tapListener{listener, t, runtime, serving}) }() // stop ends it
 }
 
 // isQuiet reports whether the kubelet has had time to see all that has happened, and has done nothing more.
@@ -129,6 +128,7 @@ type tapListener struct {
 	net.Listener
 	tap     *tap
 	runtime *grpc.ClientConn
+	serving context.Context
 }
 
 func (l tapListener) Accept() (net.Conn, error) {
@@ -136,38 +136,32 @@ func (l tapListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	c := &tapConn{Conn: conn, cancel: cancel}
-	c.opening = sync.OnceValue(func() io.Reader {
+	opening := sync.OnceValue(func() io.Reader {
 		first := make([]byte, 1<<16)
 		n, _ := conn.Read(first) // the next read fails again
 		if method, request := firstCall(first[:n]); request != nil {
 			if p := l.tap.pointOf(l.runtime, method, request); p != nil && p.moment == unsent {
 				l.tap.lists.Store(0)
-				_ = wait(ctx, p) // the connection is then closed
+				if wait(l.serving, p) != nil {
+					_ = conn.Close() // the server closes it again
+				}
 			}
 		}
 		return io.MultiReader(bytes.NewReader(first[:n]), conn)
 	})
-	return c, nil
+	return tapConn{conn, opening}, nil
 }
 
 type tapConn struct {
 	net.Conn
 	opening func() io.Reader
-	cancel  func()
 }
 
-func (c *tapConn) Read(p []byte) (int, error) { return c.opening().Read(p) }
+func (c tapConn) Read(p []byte) (int, error) { return c.opening().Read(p) }
 
-func (c *tapConn) Write(p []byte) (int, error) {
+func (c tapConn) Write(p []byte) (int, error) {
 	c.opening()
 	return c.Conn.Write(p)
-}
-
-func (c *tapConn) Close() error {
-	c.cancel()
-	return c.Conn.Close()
 }
 
 // firstCall returns as much of a request as a connection's first bytes have.
