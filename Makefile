@@ -13,10 +13,8 @@ NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 $(if $(CI),,-v) -timeo
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-# gRPC's tracing pages use html/template, for whose sake the linker keeps every exported
-# method of every type. grpcnotrace leaves them out, and with them a quarter of the program.
 build: ## Build bin/cri-ledger
-	CGO_ENABLED=0 go build -tags grpcnotrace -ldflags '-X main.version=$(VERSION)' -o bin/cri-ledger ./cmd/cri-ledger
+	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/cri-ledger ./cmd/cri-ledger
 
 demo: ## Play one story on a stock node and on a protected one
 	@echo 'building the demo'

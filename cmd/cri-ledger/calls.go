@@ -2,31 +2,30 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/calls"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-func callsCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "calls",
-		Short: "list the calls in flight, and the latest slow or failed ones",
-		Long: `A call is slow once it has taken 10 seconds more than its grace period, if it has
+func callsCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name:  "calls",
+		Usage: "list the calls in flight, and the latest slow or failed ones",
+		Description: `A call is slow once it has taken 10 seconds more than its grace period, if it has
 one, and stuck at 30 seconds more. A pull or a hook is never stuck. Calls that
 ended in the same way about the same thing share a row, which shows the latest.
-The list begins anew when the proxy is restarted or reloaded.`,
-		Example: examples("cri-ledger calls", "cri-ledger calls -o json"),
-		Args:    noArgs,
+The list begins anew when the proxy is restarted or reloaded.` +
+			examples("cri-ledger calls", "cri-ledger calls -o json"),
+		Before: noArgs,
 	}
 	var format string
 	outputFlag(cmd, &format)
-	return withClient(cmd, func(ctx context.Context, cl *client, _ []string) error {
-		reply, err := cl.ListCalls(ctx, &adminpb.ListCallsRequest{})
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
+		reply, err := cl.ListCalls(c.Context, &adminpb.ListCallsRequest{})
 		switch {
 		case err != nil:
 			return err

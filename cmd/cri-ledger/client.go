@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -37,6 +37,7 @@ var errDown = errors.New("the proxy does not answer")
 type client struct {
 	adminpb.AdminClient
 	*grpc.ClientConn
+	given            config.Given
 	socket, stateDir string
 	stdout, stderr   io.Writer
 	// reportedDown is set from the notice of an outage until its end.
@@ -44,34 +45,39 @@ type client struct {
 }
 
 // withClient gives a command the flags that find the proxy, and an action that calls it.
-func withClient(cmd *cobra.Command, action func(ctx context.Context, cl *client, args []string) error) *cobra.Command {
-	cl := new(client)
-	config.Var(cmd.Flags(), &cl.socket, cri.SocketPath, "endpoint", "", "reach the proxy at `ENDPOINT`").DefValue = "the listen setting"
-	config.Var(cmd.Flags(), &cl.stateDir, config.Path, "state-dir", "",
-		"the proxy's `DIR`, whose ledger is read while the proxy is down").DefValue = "the state-dir setting"
-	configFlag(cmd)
-	if strings.Contains(cmd.Use, "POD") {
-		cmd.ValidArgsFunction = cl.completePod
-	}
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := cl.connect(cmd); err != nil {
+func withClient(cmd *cli.Command, action func(*cli.Context, *client) error) *cli.Command {
+	given := config.Given{}
+	givenFlag(cmd, given, config.Key{Name: "endpoint", Default: "the listen setting", Usage: "reach the proxy at `ENDPOINT`"})
+	givenFlag(cmd, given, config.Key{Name: "state-dir", Default: "the state-dir setting", Usage: "the proxy's `DIR`, whose ledger is read while the proxy is down"})
+	givenFlag(cmd, given, configKey)
+	cmd.Action = func(c *cli.Context) error {
+		cl := &client{given: given, stdout: c.App.Writer, stderr: c.App.ErrWriter}
+		if err := cl.connect(); err != nil {
 			return err
 		}
 		defer cl.Close()
-		return action(cmd.Context(), cl, args)
+		return action(c, cl)
 	}
 	return cmd
 }
 
-func (cl *client) connect(cmd *cobra.Command) (err error) {
-	if cl.socket == "" || cl.stateDir == "" {
-		cfg, err := config.Load(cmd.Flags())
+func (cl *client) connect() (err error) {
+	if endpoint, has := cl.given["endpoint"]; has {
+		if cl.socket, err = cri.SocketPath(endpoint); err != nil {
+			return fmt.Errorf("--endpoint: %w", err)
+		}
+	}
+	if err := cl.given.Check(); err != nil {
+		return err
+	}
+	if cl.stateDir = cl.given["state-dir"]; cl.socket == "" || cl.stateDir == "" {
+		cfg, err := config.Load(cl.given)
 		if err != nil {
-			notice(cmd.ErrOrStderr(), "%s; going by the other settings", err)
+			notice(cl.stderr, "%s; going by the other settings", err)
 		}
 		cl.socket, cl.stateDir = cmp.Or(cl.socket, cfg.Listen), cfg.StateDir
 	}
-	cl.AdminClient, cl.stdout, cl.stderr = adminpb.NewAdminClient(cl), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	cl.AdminClient = adminpb.NewAdminClient(cl)
 	cl.ClientConn, err = cri.Dial(cl.socket)
 	return err
 }

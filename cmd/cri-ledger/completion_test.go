@@ -4,20 +4,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
-
-	"github.com/spf13/cobra"
 )
-
-// completions returns what a shell offers for the last word, by the command that the scripts call.
-func completions(t *testing.T, words ...string) string {
-	var offered strings.Builder
-	for line := range strings.Lines(succeeds(t, append([]string{cobra.ShellCompNoDescRequestCmd}, words...)...)) {
-		if strings.HasPrefix(line, words[len(words)-1]) && !strings.HasPrefix(line, ":") {
-			offered.WriteString(line)
-		}
-	}
-	return offered.String()
-}
 
 func TestComplete(t *testing.T) {
 	newProxy(t, backup, stuck, web)
@@ -29,11 +16,12 @@ func TestComplete(t *testing.T) {
 		"pods -o ":        "table\nwide\njson\nyaml\n",
 		"serve --mode o":  "observe\n",
 		"serve --config ": "",
+		"serve --mode=o":  "--mode=observe\n",
 		"inspect ":        "backup\nstuck\nweb\n",
 		"wait batch/s":    "batch/stuck\n",
 		"completion z":    "zsh\n",
 	} {
-		if got := completions(t, strings.Split(line, " ")...); got != want {
+		if got := succeeds(t, strings.Split("__complete "+line, " ")...); got != want {
 			t.Errorf("%q: got %q, want %q", line, got, want)
 		}
 	}
@@ -45,4 +33,17 @@ func TestEachShellGetsItsScript(t *testing.T) {
 	out, err := exec.Command("bash", "-ec", succeeds(t, "completion", "bash")+"\ncomplete -p cri-ledger").CombinedOutput()
 	must(t, err)
 	contains(t, string(out), "-F __start_cri-ledger cri-ledger")
+}
+
+func TestBashHandsOverWholeWords(t *testing.T) {
+	for line, want := range map[string]string{
+		"program wait --endpoint unix:///a ": "<__complete><wait><--endpoint><unix:///a><>\n",
+		"program serve --mode=o":             "o>\n",
+	} {
+		script := succeeds(t, "completion", "bash") + `program() { printf '<%s>' "$@"; }
+			COMP_LINE=$1 COMP_POINT=${#1} __start_cri-ledger; echo "${COMPREPLY[@]}"`
+		out, err := exec.Command("bash", "-ec", script, "bash", line).CombinedOutput()
+		must(t, err)
+		same(t, string(out), want)
+	}
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/enable"
@@ -15,21 +15,21 @@ import (
 const doneFile = "/done"
 
 // daemonSetCommand is the main process of the DaemonSet's pod. Its arguments go to enable.
-func daemonSetCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "__daemonset", Hidden: true, DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
+func daemonSetCommand() *cli.Command {
+	return &cli.Command{
+		Name: "__daemonset", Hidden: true, SkipFlagParsing: true,
+		Action: func(c *cli.Context) error {
 			// An exit would have the kubelet try again and again, and each try may restart the kubelet.
-			if err := setUpHost(cmd, os.Getenv("MODE"), args); err != nil {
-				notice(cmd.ErrOrStderr(), "%s; mend that, and delete this pod to try again", err)
+			if err := setUpHost(c, os.Getenv("MODE"), c.Args().Slice()); err != nil {
+				notice(c.App.ErrWriter, "%s; mend that, and delete this pod to try again", err)
 			}
-			<-cmd.Context().Done()
+			<-c.Context.Done()
 			return nil
 		},
 	}
 }
 
-func setUpHost(cmd *cobra.Command, mode string, args []string) error {
+func setUpHost(c *cli.Context, mode string, args []string) error {
 	command, known := map[string][]string{
 		"":             {"version"},
 		config.Observe: append([]string{"enable", "--mode", mode}, args...),
@@ -39,26 +39,26 @@ func setUpHost(cmd *cobra.Command, mode string, args []string) error {
 	if !known {
 		return fmt.Errorf("MODE %q is not one of observe, enforce, off", mode)
 	}
-	host := enable.Host{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}
+	host := enable.Host{Stdout: c.App.Writer, Stderr: c.App.ErrWriter}
 	// A release that cannot take over must not bar the way out.
-	if err := host.Install(cmd.Context()); err != nil && mode != "off" {
+	if err := host.Install(c.Context); err != nil && mode != "off" {
 		return err
 	}
-	if err := host.Ledger(cmd.Context(), command...); err != nil {
+	if err := host.Ledger(c.Context, command...); err != nil {
 		return err
 	}
 	return os.WriteFile(doneFile, nil, 0o600)
 }
 
 // readyCommand is that pod's readiness probe.
-func readyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "__ready", Hidden: true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+func readyCommand() *cli.Command {
+	return &cli.Command{
+		Name: "__ready", Hidden: true,
+		Action: func(c *cli.Context) error {
 			if _, err := os.Stat(doneFile); err != nil {
 				return errors.New("the node is not set up: see this pod's log")
 			}
-			return enable.Host{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}.Ledger(cmd.Context(), "doctor")
+			return enable.Host{Stdout: c.App.Writer, Stderr: c.App.ErrWriter}.Ledger(c.Context, "doctor")
 		},
 	}
 }

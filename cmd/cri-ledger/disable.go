@@ -4,29 +4,29 @@ import (
 	"context"
 	"slices"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-func disableCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "disable",
-		Short: "point the kubelet back at its runtime, and stop the proxy",
-		Long: `First names the finished pods that lose their protection. Then restores the
+func disableCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name:  "disable",
+		Usage: "point the kubelet back at its runtime, and stop the proxy",
+		Description: `First names the finished pods that lose their protection. Then restores the
 kubelet's files as enable found them, restarts the kubelet and stops the proxy.
 A file that was edited since keeps those edits. No container restarts.
-It works while the proxy or the kubelet is down.`,
-		Example: examples("cri-ledger disable --dry-run", "cri-ledger disable"),
-		Args:    noArgs,
+It works while the proxy or the kubelet is down.` +
+			examples("cri-ledger disable --dry-run", "cri-ledger disable"),
+		Before: noArgs,
 	}
 	node := switchFlags(cmd)
-	return withClient(cmd, func(ctx context.Context, cl *client, _ []string) error {
-		cfg, _ := config.Load(cmd.Flags()) // the client has said what is wrong with it
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
+		cfg, _ := config.Load(cl.given) // the client has said what is wrong with it
 		cfg.Listen = cl.socket
-		return withSteps(cl.stdout, node().Disable(ctx, cfg, func() { warnOfUnprotected(ctx, cl) }))
+		return withSteps(cl.stdout, node(c, cl.given).Disable(c.Context, cfg, func() { warnOfUnprotected(c.Context, cl) }))
 	})
 }
 

@@ -1,66 +1,71 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 )
 
-func doctorCommand() *cobra.Command {
+func doctorCommand() *cli.Command {
 	var format string
-	cmd := withSettings(&cobra.Command{
-		Use:   "doctor",
-		Short: "check this node and say what to do",
-		Long: `Checks the proxy, the runtime, the kubelet, cgroups, the pod sources and the
+	cmd := &cli.Command{
+		Name:  "doctor",
+		Usage: "check this node and say what to do",
+		Description: `Checks the proxy, the runtime, the kubelet, cgroups, the pod sources and the
 ledger, and exits with 1 on a fault. It changes nothing, and works before the
 proxy has ever run. It takes the settings of serve, judges those that the next
-start would use, and names each that differs from the running proxy's.`,
-		Example: examples("cri-ledger doctor", "cri-ledger doctor -o json", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
-		Args:    noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			findings := thisNode(nextSettings(cmd)).Examine(cmd.Context())
-			if cmd.Context().Err() != nil {
-				return errInterrupted
-			}
-			return report(cmd.OutOrStdout(), format, findings)
-		},
-	})
+start would use, and names each that differs from the running proxy's.` +
+			examples("cri-ledger doctor", "cri-ledger doctor -o json", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
+		Before: noArgs,
+	}
+	given := settingFlags(cmd)
 	outputFlag(cmd, &format)
+	cmd.Action = func(c *cli.Context) error {
+		if err := given.Check(); err != nil {
+			return err
+		}
+		findings := thisNode(nextSettings(c.Context, given)).Examine(c.Context)
+		if c.Err() != nil {
+			return errInterrupted
+		}
+		return report(c.App.Writer, format, findings)
+	}
 	return cmd
 }
 
 // nextSettings takes it that the next start has the running proxy's flags and variables.
-func nextSettings(cmd *cobra.Command) (config.Config, error) {
-	cfg, _ := config.Load(cmd.Flags())
-	status, _ := doctor.ProxyStatus(cmd.Context(), cfg.Listen, patience) // the examination reports both failures
+func nextSettings(ctx context.Context, given config.Given) (config.Config, error) {
+	cfg, _ := config.Load(given)
+	status, _ := doctor.ProxyStatus(ctx, cfg.Listen, patience) // the examination reports both failures
 	for _, key := range status.GetOverridden() {
-		if from, _ := config.Override(cmd.Flags(), key); from == "" {
-			_ = cmd.Flags().Set(key, status.GetSettings()[key]) // a later release may have more
+		if from, _ := config.Override(given, key); from == "" {
+			given[key] = status.GetSettings()[key]
 		}
 	}
-	return config.Load(cmd.Flags())
+	return config.Load(given)
 }
 
 // removableCommand is for the packages' preremove script.
-func removableCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "__removable", Hidden: true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := config.Load(cmd.Flags())
+func removableCommand() *cli.Command {
+	return &cli.Command{
+		Name: "__removable", Hidden: true,
+		Action: func(c *cli.Context) error {
+			cfg, err := config.Load(nil)
 			if err != nil {
-				notice(cmd.ErrOrStderr(), "%s; going by the other settings", err)
+				notice(c.App.ErrWriter, "%s; going by the other settings", err)
 			}
-			if why := thisNode(cfg, err).Dependence(cmd.Context()); why != "" {
+			if why := thisNode(cfg, err).Dependence(c.Context); why != "" {
 				return fmt.Errorf("not removed, as the node would lose its runtime: %s. "+
 					"Point the kubelet back at the runtime first, with cri-ledger disable", why)
 			}
-			return cmd.Context().Err() // an interrupted check proves nothing
+			return c.Context.Err() // an interrupted check proves nothing
 		},
 	}
 }

@@ -3,53 +3,53 @@ package main
 import (
 	"errors"
 	"io"
+	"maps"
 	"os/signal"
 	"syscall"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/enable"
 )
 
-func enableCommand() *cobra.Command {
-	cmd := withSettings(&cobra.Command{
-		Use:   "enable",
-		Short: "put the proxy under this node's kubelet",
-		Long: `Finds the running kubelet's kubeconfig, root, node name and runtime, writes the
+func enableCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name:  "enable",
+		Usage: "put the proxy under this node's kubelet",
+		Description: `Finds the running kubelet's kubeconfig, root, node name and runtime, writes the
 settings, starts the proxy, points the kubelet at it and restarts the kubelet.
 No container restarts. If a step fails, everything is put back.
 
 The proxy starts in observe mode. Run this again with --mode enforce to change
 that, which does not restart the kubelet. Any setting of serve that is given
-here is written to the config file.`,
-		Example: examples("cri-ledger enable --dry-run", "cri-ledger enable --mode enforce --metrics-address 127.0.0.1:9464"),
-		Args:    noArgs,
-	})
-	cmd.Flag("mode").DefValue = "observe, or the present one"
-	node := switchFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, _ := config.Load(cmd.Flags()) // Enable judges the file, and the flags have been judged
-		given := map[string]string{}
-		for key, value := range cfg.Settings() {
-			if cmd.Flags().Changed(key) {
-				given[key] = value
-			}
+here is written to the config file.` +
+			examples("cri-ledger enable --dry-run", "cri-ledger enable --mode enforce --metrics-address 127.0.0.1:9464"),
+		Before: noArgs,
+	}
+	given, node := settingFlags(cmd), switchFlags(cmd)
+	findFlag(cmd, "mode").(*cli.GenericFlag).DefaultText = "observe, or the present one"
+	cmd.Action = func(c *cli.Context) error {
+		if err := given.Check(); err != nil {
+			return err
 		}
-		return withSteps(cmd.OutOrStdout(), node().Enable(cmd.Context(), given))
+		cfg, _ := config.Load(given) // Enable judges the file
+		settings := cfg.Settings()
+		maps.DeleteFunc(settings, func(key, _ string) bool { return !c.IsSet(key) })
+		return withSteps(c.App.Writer, node(c, given).Enable(c.Context, settings))
 	}
 	return cmd
 }
 
 // switchFlags gives enable and disable their flags, and returns what makes the node that those describe.
-func switchFlags(cmd *cobra.Command) func() enable.Node {
-	n := enable.Node{Version: buildVersion(), Say: func(format string, args ...any) { _ = writeLine(cmd.OutOrStdout(), format, args...) }}
-	cmd.Flags().BoolVar(&n.DryRun, "dry-run", false, "show the changes, and make none")
-	config.Var(cmd.Flags(), &n.Timeout, config.Duration, "timeout", "1m", "give the proxy, and then the kubelet, `DURATION` to come up")
-	return func() enable.Node {
+func switchFlags(cmd *cli.Command) func(*cli.Context, config.Given) enable.Node {
+	n, dryRun := enable.Node{Version: buildVersion()}, boolFlag(cmd, "dry-run", "show the changes, and make none")
+	parsedFlag(cmd, &n.Timeout, config.Duration, "timeout", "1m", "give the proxy, and then the kubelet, `DURATION` to come up")
+	return func(c *cli.Context, given config.Given) enable.Node {
 		// A lost terminal or a closed pipe must not leave the work half done.
 		signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
-		n.ConfigFile, _ = config.File(cmd.Flags())
+		n.DryRun, n.Say = *dryRun, func(format string, args ...any) { _ = writeLine(c.App.Writer, format, args...) }
+		n.ConfigFile, _ = config.File(given)
 		return n
 	}
 }

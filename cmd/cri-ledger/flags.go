@@ -1,78 +1,133 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
+	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
 
-// withSettings gives a command the settings as flags.
-func withSettings(cmd *cobra.Command) *cobra.Command {
-	configFlag(cmd)
-	cmd.Flags().AddFlagSet(new(config.Config).Flags())
-	offer(cmd, "mode", config.Enforce, config.Observe)
-	return cmd
+// choices has the values of each flag that takes one of a few.
+var choices = map[string][]string{
+	"mode":   {config.Enforce, config.Observe},
+	"output": {"table", "wide", "json", "yaml"},
+	"for":    {"reclaimed", "terminal"},
+	"phase":  {"Pending", "Running", "Stopped", "Succeeded", "Failed"},
 }
 
-func configFlag(cmd *cobra.Command) {
-	cmd.Flags().String("config", "", "read settings from `FILE`")
-	cmd.Flag("config").DefValue = config.DefaultFile
-}
+var configKey = config.Key{Name: "config", Default: config.DefaultFile, Usage: "read settings from `FILE`"}
 
-// choiceFlag defines a flag that takes one of choices, by default the first.
-func choiceFlag(cmd *cobra.Command, target *string, name, usage string, choices ...string) {
-	flag := config.Var(cmd.Flags(), target, config.OneOf(choices...), name, choices[0], usage+": "+strings.Join(choices, ", "))
-	offer(cmd, flag.Name, choices...)
-}
-
-func flagError(cmd *cobra.Command, err error) error {
-	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
+// settingFlags gives a command the settings as flags. It returns those that will be given, even on a line that is bad further on.
+func settingFlags(cmd *cli.Command) config.Given {
+	given := config.Given{}
+	for _, key := range append([]config.Key{configKey}, config.Keys()...) {
+		givenFlag(cmd, given, key)
 	}
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
-		name := unknown.GetSpecifiedName()
-		err = fmt.Errorf("unknown flag %q%s", name, config.Hint(name, config.Names(cmd.Flags()), "is --%s"))
-	}
-	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	return given
 }
 
-func noArgs(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return fmt.Errorf("unexpected argument %q; see %s --help", args[0], cmd.CommandPath())
+func givenFlag(cmd *cli.Command, given config.Given, key config.Key) {
+	flag := &cli.GenericFlag{Name: key.Name, Usage: key.Usage, DefaultText: key.Default, Value: givenText{given, key}}
+	if key.Kind() == "" {
+		cmd.Flags = append(cmd.Flags, bareFlag{flag})
+	} else {
+		cmd.Flags = append(cmd.Flags, flag)
+	}
+}
+
+// givenText leaves the judging of a value to package config.
+type givenText struct {
+	given config.Given
+	key   config.Key
+}
+
+func (v givenText) String() string   { return v.given[v.key.Name] }
+func (v givenText) IsBoolFlag() bool { return v.key.Kind() == "" }
+
+func (v givenText) Set(text string) error {
+	v.given[v.key.Name] = text
+	return nil
+}
+
+// bareFlag is one that needs no value.
+type bareFlag struct{ *cli.GenericFlag }
+
+func (bareFlag) TakesValue() bool { return false }
+func (f bareFlag) String() string { return cli.FlagStringer(f) }
+
+// parsedFlag defines a flag whose text is parsed into target. names has a comma before a short name.
+func parsedFlag[T any](cmd *cli.Command, target *T, parse func(string) (T, error), names, byDefault, usage string) {
+	all := strings.Split(names, ",")
+	*target, _ = parse(byDefault) // each default is good
+	cmd.Flags = append(cmd.Flags, &cli.StringFlag{
+		Name: all[0], Aliases: all[1:], DefaultText: byDefault, Usage: usage,
+		Action: func(_ *cli.Context, text string) (err error) {
+			if *target, err = parse(text); err != nil {
+				return fmt.Errorf("--%s: %w", all[0], err)
+			}
+			return nil
+		},
+	})
+}
+
+// choiceFlag defines a flag that takes one of its choices, by default the first.
+func choiceFlag(cmd *cli.Command, target *string, names, usage string) {
+	name, _, _ := strings.Cut(names, ",")
+	parsedFlag(cmd, target, config.OneOf(choices[name]...), names, choices[name][0], usage+": "+strings.Join(choices[name], ", "))
+}
+
+func boolFlag(cmd *cli.Command, names, usage string) *bool {
+	all := strings.Split(names, ",")
+	flag := &cli.BoolFlag{Name: all[0], Aliases: all[1:], Usage: usage, Destination: new(bool), DisableDefaultText: true}
+	cmd.Flags = append(cmd.Flags, flag)
+	return flag.Destination
+}
+
+// findFlag returns nil if the command has none of this name.
+func findFlag(cmd *cli.Command, name string) cli.DocGenerationFlag {
+	if i := slices.IndexFunc(cmd.Flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) }); i >= 0 {
+		return cmd.Flags[i].(cli.DocGenerationFlag)
+	}
+	return nil
+}
+
+func flagNames(cmd *cli.Command) []string {
+	names := []string{"help"}
+	for _, flag := range cmd.Flags {
+		names = append(names, flag.Names()[0])
+	}
+	return names
+}
+
+func usageError(c *cli.Context, err error, inCommand bool) error {
+	// Package flag has no other way to tell.
+	if name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); unknown {
+		err = fmt.Errorf("unknown flag %q%s", name, config.Hint(name, flagNames(c.Command), "is --%s"))
+	}
+	if !inCommand {
+		return fmt.Errorf("%w; see cri-ledger --help", err)
+	}
+	return fmt.Errorf("%w; see %s --help", err, c.Command.HelpName)
+}
+
+func noArgs(c *cli.Context) error {
+	if c.Args().Present() {
+		return fmt.Errorf("unexpected argument %q; see %s --help", c.Args().First(), c.Command.HelpName)
 	}
 	return nil
 }
 
 const podHelp = "POD is a UID, a prefix of one, NAMESPACE/NAME or NAME."
 
-func onePod(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 || args[0] == "" {
-		return fmt.Errorf("%s takes one POD. %s", cmd.Name(), podHelp)
+func onePod(c *cli.Context) error {
+	if c.NArg() != 1 || c.Args().First() == "" {
+		return fmt.Errorf("%s takes one POD. %s", c.Command.Name, podHelp)
 	}
 	return nil
 }
 
-func examples(lines ...string) string { return "  " + strings.Join(lines, "\n  ") }
-
-// withTwoDashes lets a long flag have one dash, as in -mode, where pflag would see a row of shorthands.
-func withTwoDashes(root *cobra.Command, args []string) []string {
-	args = append([]string{}, args...) // cobra takes nil for os.Args
-	for i, arg := range args {
-		if arg == "--" {
-			break
-		}
-		name, _, _ := strings.Cut(arg, "=")
-		name, dashed := strings.CutPrefix(name, "-")
-		has := func(cmd *cobra.Command) bool { return cmd.Flags().Lookup(name) != nil }
-		if dashed && (name == "help" || name == "version" || slices.ContainsFunc(root.Commands(), has)) {
-			args[i] = "-" + arg
-		}
-	}
-	return args
-}
+// examples ends a description.
+func examples(lines ...string) string { return "\n\nExamples:\n  " + strings.Join(lines, "\n  ") }

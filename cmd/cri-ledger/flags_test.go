@@ -12,6 +12,7 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 		"inspect backup -o json",
 		"inspect backup -ojson",
 		"inspect backup -output json",
+		"inspect -o yaml backup --output json",
 		"inspect -output=json backup",
 		"inspect --output=json -- backup",
 		"--endpoint unix://" + proxy.socket + " inspect backup --output json",

@@ -1,26 +1,24 @@
 package main
 
 import (
-	"context"
-
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-func forgetCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "forget POD",
-		Short: "drop a pod's evidence, so that it may run again",
-		Long: `This ends the pod's tombstones and refusals, and undoes a seal. Work that has
+func forgetCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name: "forget", ArgsUsage: "POD",
+		Usage: "drop a pod's evidence, so that it may run again",
+		Description: `This ends the pod's tombstones and refusals, and undoes a seal. Work that has
 finished may then run a second time.
-` + podHelp,
-		Example: examples("cri-ledger forget batch/backup"),
-		Args:    onePod,
+` + podHelp +
+			examples("cri-ledger forget batch/backup"),
+		Before: onePod,
 	}
 	force := forceFlag(cmd)
-	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
-		reply, err := cl.ForgetPod(ctx, &adminpb.ForgetPodRequest{Pod: args[0], Force: *force})
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
+		reply, err := cl.ForgetPod(c.Context, &adminpb.ForgetPodRequest{Pod: c.Args().First(), Force: *force})
 		if err != nil {
 			return err
 		}
@@ -29,6 +27,6 @@ finished may then run a second time.
 	})
 }
 
-func forceFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().BoolP("force", "f", false, "act even if a container of the pod runs")
+func forceFlag(cmd *cli.Command) *bool {
+	return boolFlag(cmd, "force,f", "act even if a container of the pod runs")
 }

@@ -2,31 +2,30 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"io"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-func incidentsCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "incidents",
-		Short: "list the second runs and wrong results that were prevented, or happened",
-		Long: `When the runtime loses a finished container, the kubelet may run it a second time,
+func incidentsCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name:  "incidents",
+		Usage: "list the second runs and wrong results that were prevented, or happened",
+		Description: `When the runtime loses a finished container, the kubelet may run it a second time,
 or report a wrong result for it. In observe mode this lists where that happened,
 and in enforce mode where it was prevented. A prune after which neither is known
-to follow counts as harmless. It covers the pods that are still in the ledger.`,
-		Example: examples("cri-ledger incidents", "cri-ledger incidents -o json"),
-		Args:    noArgs,
+to follow counts as harmless. It covers the pods that are still in the ledger.` +
+			examples("cri-ledger incidents", "cri-ledger incidents -o json"),
+		Before: noArgs,
 	}
 	var format string
 	outputFlag(cmd, &format)
-	return withClient(cmd, func(ctx context.Context, cl *client, _ []string) error {
-		reply, err := orFile(ctx, cl, &adminpb.ListIncidentsRequest{}, cl.ListIncidents, (*admin.Reader).ListIncidents)
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
+		reply, err := orFile(c.Context, cl, &adminpb.ListIncidentsRequest{}, cl.ListIncidents, (*admin.Reader).ListIncidents)
 		switch {
 		case err != nil:
 			return err

@@ -1,41 +1,40 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-func inspectCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "inspect POD",
-		Short: "show a pod's phase, records and history",
-		Long: podHelp + `
+func inspectCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name: "inspect", ArgsUsage: "POD",
+		Usage: "show a pod's phase, records and history",
+		Description: podHelp + `
 While the proxy is down, this reads the ledger file and says so.
 
 RECORD is present if the runtime has it, removed if a client removed it through
-the proxy, and lost if it went any other way. pods --help explains the rest.`,
-		Example: examples("cri-ledger inspect batch/backup", "cri-ledger inspect 3f9c -o json"),
-		Args:    onePod,
+the proxy, and lost if it went any other way. pods --help explains the rest.` +
+			examples("cri-ledger inspect batch/backup", "cri-ledger inspect 3f9c -o json"),
+		Before: onePod,
 	}
 	var format string
 	outputFlag(cmd, &format)
-	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
-		reply, err := orFile(ctx, cl, &adminpb.InspectPodRequest{Pod: args[0]}, cl.InspectPod, (*admin.Reader).InspectPod)
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
+		reply, err := orFile(c.Context, cl, &adminpb.InspectPodRequest{Pod: c.Args().First()}, cl.InspectPod, (*admin.Reader).InspectPod)
 		switch {
 		case err != nil:
 			return err
 		case isDocument(format):
 			return writeDocument(cl.stdout, format, reply)
 		}
-		cl.noteObserving(ctx)
+		cl.noteObserving(c.Context)
 		return writeDetails(cl.stdout, reply, format == "wide")
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
@@ -49,47 +49,54 @@ func finish(err error, stderr io.Writer) int {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	root := rootCommand()
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	root.SetArgs(withTwoDashes(root, args))
-	return root.ExecuteContext(ctx)
+	app := newApp()
+	app.Writer, app.ErrWriter = stdout, stderr
+	return app.RunContext(ctx, readLine(app, args).inOrder())
 }
 
-func rootCommand() *cobra.Command {
-	root := &cobra.Command{
-		Use:     "cri-ledger",
-		Long:    "A CRI proxy that keeps finished pods finished, and gives back what they held.\nStart with doctor, which changes nothing.",
-		Example: examples("cri-ledger doctor", "cri-ledger enable --dry-run", "cri-ledger pods --help"),
-		Version: buildVersion(),
-		Args:    cobra.ArbitraryArgs,
-		RunE:    help,
+func newApp() *cli.App {
+	app := &cli.App{
+		Name:      "cri-ledger",
+		HelpName:  "cri-ledger",
+		Usage:     "a CRI proxy that keeps finished pods finished, and gives back what they held",
+		UsageText: "cri-ledger COMMAND [options]",
+		Description: "Start with doctor, which changes nothing." +
+			examples("cri-ledger doctor", "cri-ledger enable --dry-run", "cri-ledger pods --help"),
+		Commands: []*cli.Command{
+			serveCommand(), doctorCommand(), enableCommand(), disableCommand(),
+			podsCommand(), inspectCommand(), logsCommand(), callsCommand(), incidentsCommand(), waitCommand(), forgetCommand(), sealCommand(),
+			versionCommand(), completionCommand(), {Name: "help", ArgsUsage: "[COMMAND]", Hidden: true, Action: help},
+			completeCommand(), removableCommand(), reloadCommand(), holdCommand(), daemonSetCommand(), readyCommand(),
+		},
+		Action:       help,
+		OnUsageError: usageError,
+		HideHelp:     true,
 		// Errors go back to main, which alone prints them and exits.
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		ExitErrHandler: func(*cli.Context, error) {},
 	}
-	root.AddCommand(serveCommand(), doctorCommand(), enableCommand(), disableCommand(),
-		podsCommand(), inspectCommand(), logsCommand(), callsCommand(), incidentsCommand(), waitCommand(), forgetCommand(), sealCommand(),
-		versionCommand(), completionCommand(), removableCommand(), reloadCommand(), holdCommand(), daemonSetCommand(), readyCommand())
-	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "show a command's help", RunE: help})
-	root.SetFlagErrorFunc(flagError)
-	return root
-}
-
-// help fails for a command that does not exist, where cobra's own would succeed.
-func help(cmd *cobra.Command, args []string) error {
-	topic, rest, _ := cmd.Root().Find(args)
-	if !topic.HasParent() && len(rest) > 0 {
-		return fmt.Errorf("unknown command %q%s", rest[0], cmp.Or(config.Hint(rest[0], commandNames(topic), "is %q"), "; see cri-ledger --help"))
-	}
-	return topic.Help()
-}
-
-func commandNames(root *cobra.Command) (names []string) {
-	for _, cmd := range root.Commands() {
-		if cmd.IsAvailableCommand() {
-			names = append(names, cmd.Name())
+	for _, cmd := range app.Commands {
+		if cmd.HideHelp = true; cmd.OnUsageError == nil { // or a pod could not be named help
+			cmd.OnUsageError = usageError
 		}
+	}
+	return app
+}
+
+func help(c *cli.Context) error {
+	name := c.Args().First()
+	if name == "" {
+		return cli.ShowAppHelp(c)
+	}
+	if cmd := c.App.Command(name); cmd != nil {
+		cli.HelpPrinter(c.App.Writer, cli.CommandHelpTemplate, cmd)
+		return nil
+	}
+	return fmt.Errorf("unknown command %q%s", name, cmp.Or(config.Hint(name, commandNames(c.App), "is %q"), "; see cri-ledger --help"))
+}
+
+func commandNames(app *cli.App) (names []string) {
+	for _, cmd := range app.VisibleCommands() {
+		names = append(names, cmd.Name)
 	}
 	return names
 }

@@ -235,6 +235,7 @@ func TestBadUsage(t *testing.T) {
 		"help nothing":                    "nothing",
 		"--verbose":                       `unknown flag "verbose"`,
 		"pods --namespce a":               "the nearest is --namespace",
+		"pods -qx":                        `unknown flag "x"`,
 		"pods backup":                     `unexpected argument "backup"`,
 		"pods -o xml":                     `--output: "xml" is not one of table, wide, json, yaml`,
 		"pods -q -o json":                 "cannot be used together",
@@ -257,7 +258,7 @@ func TestBadUsage(t *testing.T) {
 
 func TestEveryCommandsHelpHasAnExample(t *testing.T) {
 	contains(t, succeeds(t), "Examples:")
-	for _, name := range commandNames(rootCommand()) {
+	for _, name := range commandNames(newApp()) {
 		_, examples, _ := strings.Cut(succeeds(t, name, "operand", "--help"), "Examples:")
 		contains(t, examples, "cri-ledger "+name)
 	}

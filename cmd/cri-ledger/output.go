@@ -10,7 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/yaml"
@@ -19,8 +19,8 @@ import (
 // Anyone who can make a pod chooses text that ends up in the ledger, so all of
 // it leaves through this file, which lets no control character pass.
 
-func outputFlag(cmd *cobra.Command, format *string) {
-	choiceFlag(cmd, format, "output,o", "print as `FORMAT`", "table", "wide", "json", "yaml")
+func outputFlag(cmd *cli.Command, format *string) {
+	choiceFlag(cmd, format, "output,o", "print as `FORMAT`")
 }
 
 func isDocument(format string) bool { return format == "json" || format == "yaml" }

@@ -34,7 +34,7 @@ func TestControlCharactersDoNotReachTheTerminal(t *testing.T) {
 			t.Errorf("%q printed %q", args, text)
 		}
 	}
-	same(t, completions(t, "inspect", ""), "")
+	same(t, succeeds(t, "__complete", "inspect", ""), "")
 
 	var list adminpb.ListPodsResponse
 	must(t, protojson.Unmarshal([]byte(succeeds(t, "pods", "-ojson")), &list))

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
@@ -17,34 +17,31 @@ import (
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-var phases = []string{"Pending", "Running", "Stopped", "Succeeded", "Failed"}
-
-func podsCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "pods",
-		Short:   "list the pods in the ledger",
-		Long:    "While the proxy is down, this reads the ledger file and says so.\n\n" + podLegend,
-		Example: examples("cri-ledger pods", "cri-ledger pods -n batch --phase Succeeded,Failed -o json", "cri-ledger pods --watch"),
-		Args:    noArgs,
+func podsCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name:  "pods",
+		Usage: "list the pods in the ledger",
+		Description: "While the proxy is down, this reads the ledger file and says so.\n\n" + podLegend +
+			examples("cri-ledger pods", "cri-ledger pods -n batch --phase Succeeded,Failed -o json", "cri-ledger pods --watch"),
+		Before: noArgs,
 	}
 	filter, printer := filterFlags(cmd), new(podPrinter)
-	cmd.Flags().StringSliceVar(&filter.phases, "phase", nil, "only pods in `PHASE`: "+strings.Join(phases, ", "))
-	offer(cmd, "phase", phases...)
+	cmd.Flags = append(cmd.Flags, &cli.StringSliceFlag{Name: "phase", Usage: "only pods in `PHASE`: " + strings.Join(choices["phase"], ", ")})
 	outputFlag(cmd, &printer.format)
-	cmd.Flags().BoolVarP(&printer.quiet, "quiet", "q", false, "print only UIDs")
-	watch := cmd.Flags().BoolP("watch", "w", false, "go on to print each pod that appears or changes")
+	quiet, watch := boolFlag(cmd, "quiet,q", "print only UIDs"), boolFlag(cmd, "watch,w", "go on to print each pod that appears or changes")
 
-	return withClient(cmd, func(ctx context.Context, cl *client, _ []string) (err error) {
+	return withClient(cmd, func(c *cli.Context, cl *client) (err error) {
+		filter.phases = c.StringSlice("phase")
 		for i, phase := range filter.phases {
-			if filter.phases[i], err = config.OneOf(phases...)(strings.TrimSpace(phase)); err != nil {
+			if filter.phases[i], err = config.OneOf(choices["phase"]...)(phase); err != nil {
 				return fmt.Errorf("--phase: %w", err)
 			}
 		}
-		if printer.quiet && cmd.Flags().Changed("output") {
+		if *quiet && c.IsSet("output") {
 			return errors.New("--quiet and --output cannot be used together")
 		}
-		printer.w = cl.stdout
-		return listPods(ctx, cl, filter, printer, *watch)
+		printer.w, printer.quiet = cl.stdout, *quiet
+		return listPods(c.Context, cl, filter, printer, *watch)
 	})
 }
 
@@ -77,11 +74,12 @@ type filter struct {
 	inactive  bool
 }
 
-func filterFlags(cmd *cobra.Command) *filter {
+func filterFlags(cmd *cli.Command) *filter {
 	f := new(filter)
-	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "only pods in `NAMESPACE`")
-	config.Var(cmd.Flags(), &f.name, regexp.Compile, "name", "", "only pods whose name matches `REGEXP`")
-	cmd.Flags().BoolVar(&f.inactive, "inactive", false, "only pods that are known to be over")
+	parsedFlag(cmd, &f.name, regexp.Compile, "name", "", "only pods whose name matches `REGEXP`")
+	cmd.Flags = append(cmd.Flags,
+		&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: "only pods in `NAMESPACE`", Destination: &f.namespace},
+		&cli.BoolFlag{Name: "inactive", Usage: "only pods that are known to be over", Destination: &f.inactive, DisableDefaultText: true})
 	return f
 }
 

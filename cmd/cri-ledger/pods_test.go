@@ -33,7 +33,7 @@ u3             shop       web     Running    -     no       -        -    -
 	contains(t, succeeds(t, "pods", "-o", "wide"), "0123456789abcdef", "2           1         -      api     spec    all done")
 	for _, heading := range podHeadings(true)[3:] {
 		if heading != "AGE" && heading != "OWNER" {
-			contains(t, succeeds(t, "pods", "--help"), "\n  "+heading+" ")
+			contains(t, succeeds(t, "pods", "--help"), "\n     "+heading+" ")
 		}
 	}
 }

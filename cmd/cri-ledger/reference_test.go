@@ -8,10 +8,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/spf13/pflag"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -33,15 +32,12 @@ func referenceRows(t *testing.T) map[string][][]string {
 
 func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 	reference := referenceRows(t)
-	for _, command := range rootCommand().Commands() {
-		if command.Hidden {
-			continue
-		}
-		rows, found := reference[command.Name()]
+	for _, command := range newApp().VisibleCommands() {
+		rows, found := reference[command.Name]
 		if !found {
-			t.Errorf("no section for %s", command.Name())
+			t.Errorf("no section for %s", command.Name)
 		}
-		switch names := config.Names(command.Flags()); {
+		switch names := flagNames(command); {
 		case slices.Contains(names, "listen"):
 			rows = slices.Concat(reference["Settings"], rows)
 		case slices.Contains(names, "endpoint"):
@@ -51,15 +47,11 @@ func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 		for _, row := range rows {
 			documented[row[0]] = row[1]
 		}
-		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			names := strings.TrimSuffix("--"+flag.Name+", -"+flag.Shorthand, ", -")
-			actual[names] = flag.DefValue
-			if flag.DefValue == "false" || flag.DefValue == "[]" {
-				actual[names] = ""
-			}
-		})
+		for _, flag := range command.Flags {
+			actual["--"+strings.Join(flag.Names(), ", -")] = strings.TrimSuffix(flag.(cli.DocGenerationFlag).GetDefaultText(), "false")
+		}
 		if diff := cmp.Diff(actual, documented); diff != "" {
-			t.Errorf("flags and defaults of %s (-program +reference):\n%s", command.Name(), diff)
+			t.Errorf("flags and defaults of %s (-program +reference):\n%s", command.Name, diff)
 		}
 	}
 }

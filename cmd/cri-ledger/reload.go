@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -18,24 +18,24 @@ import (
 )
 
 // reloadCommand is the unit's ExecReload, which has the unit's present variables.
-func reloadCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "__reload MAINPID", Hidden: true, Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			pid, err := strconv.Atoi(args[0])
+func reloadCommand() *cli.Command {
+	return &cli.Command{
+		Name: "__reload", ArgsUsage: "MAINPID", Hidden: true,
+		Action: func(c *cli.Context) error {
+			pid, err := strconv.Atoi(c.Args().First())
 			if err != nil || pid <= 1 {
-				return fmt.Errorf("%q is not the id of the proxy's process", args[0])
+				return fmt.Errorf("%q is not the id of the proxy's process", c.Args().First())
 			}
-			cfg, _ := config.Load(cmd.Flags()) // the new process judges the settings
+			cfg, _ := config.Load(nil) // the new process judges the settings
 			conn, err := cri.Dial(cfg.Listen)
 			if err != nil {
 				return err
 			}
 			defer conn.Close()
 			variables := slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, config.VariablePrefix) })
-			_, err = adminpb.NewAdminClient(conn).Reload(cmd.Context(), &adminpb.ReloadRequest{Environment: variables})
+			_, err = adminpb.NewAdminClient(conn).Reload(c.Context, &adminpb.ReloadRequest{Environment: variables})
 			if status.Code(err) == codes.Unimplemented {
-				notice(cmd.ErrOrStderr(), "the running version cannot hand over, so it is restarted")
+				notice(c.App.ErrWriter, "the running version cannot hand over, so it is restarted")
 				return syscall.Kill(pid, syscall.SIGTERM)
 			}
 			return err

@@ -1,30 +1,28 @@
 package main
 
 import (
-	"context"
-
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-func sealCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "seal POD",
-		Short: "make a pod terminal, so that nothing of it starts again",
-		Long: `The proxy then refuses every new sandbox and container of the pod, whatever its
+func sealCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name: "seal", ArgsUsage: "POD",
+		Usage: "make a pod terminal, so that nothing of it starts again",
+		Description: `The proxy then refuses every new sandbox and container of the pod, whatever its
 restart policy. Nothing that runs is stopped. forget undoes a seal.
-` + podHelp,
-		Example: examples("cri-ledger seal batch/backup"),
-		Args:    onePod,
+` + podHelp +
+			examples("cri-ledger seal batch/backup"),
+		Before: onePod,
 	}
 	force := forceFlag(cmd)
-	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
-		reply, err := cl.SealPod(ctx, &adminpb.SealPodRequest{Pod: args[0], Force: *force})
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
+		reply, err := cl.SealPod(c.Context, &adminpb.SealPodRequest{Pod: c.Args().First(), Force: *force})
 		if err != nil {
 			return err
 		}
-		cl.noteObserving(ctx)
+		cl.noteObserving(c.Context)
 		p := reply.GetPod()
 		if reply.GetAlreadySealed() {
 			return writeLine(cl.stdout, "%s (%s) is already sealed", podName(p), p.GetUid())

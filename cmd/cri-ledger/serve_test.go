@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -33,9 +33,10 @@ func TestServeStopsAtOnceOnBadSettings(t *testing.T) {
 
 func TestSettingFlagsReachTheConfig(t *testing.T) {
 	sandbox(t)
-	cmd := withSettings(&cobra.Command{})
-	must(t, cmd.ParseFlags([]string{"--keep-terminated-pod-volumes", "--reclaim-grace", "2s"}))
-	cfg, err := config.Load(cmd.Flags())
+	cmd := &cli.Command{Name: "test", Action: noArgs}
+	given, app := settingFlags(cmd), &cli.App{Commands: []*cli.Command{cmd}}
+	must(t, app.Run(readLine(app, []string{"test", "--keep-terminated-pod-volumes", "--reclaim-grace", "2s"}).inOrder()))
+	cfg, err := config.Load(given)
 	must(t, err)
 	if !cfg.KeepTerminatedPodVolumes || cfg.ReclaimGrace != 2*time.Second || cfg.Retention != 24*time.Hour {
 		t.Errorf("got %+v", cfg)

@@ -3,7 +3,7 @@ package main
 import (
 	"runtime/debug"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 )
 
 // version is stamped with -ldflags "-X main.version=...".
@@ -19,15 +19,15 @@ func buildVersion() string {
 	return "(devel)"
 }
 
-func versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "version",
-		Short:   "print this program's version",
-		Long:    "The running proxy may be older than this program: doctor shows its version.",
-		Example: examples("cri-ledger version"),
-		Args:    noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return writeLine(cmd.OutOrStdout(), "cri-ledger version %s", buildVersion())
+func versionCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "version",
+		Usage: "print this program's version",
+		Description: "The running proxy may be older than this program: doctor shows its version." +
+			examples("cri-ledger version"),
+		Before: noArgs,
+		Action: func(c *cli.Context) error {
+			return writeLine(c.App.Writer, "cri-ledger version %s", buildVersion())
 		},
 	}
 }

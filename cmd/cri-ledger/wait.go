@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -24,11 +24,11 @@ var goals = map[string]func(*adminpb.Pod) bool{
 	},
 }
 
-func waitCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "wait POD | --all | --drained",
-		Short: "wait until pods are reclaimed or terminal, or the node is drained",
-		Long: `Exits with 0 once the state is reached. At the timeout it lists what is still
+func waitCommand() *cli.Command {
+	cmd := &cli.Command{
+		Name: "wait", ArgsUsage: "POD | --all | --drained",
+		Usage: "wait until pods are reclaimed or terminal, or the node is drained",
+		Description: `Exits with 0 once the state is reached. At the timeout it lists what is still
 held and why, and exits with 124. It waits through a restart of the proxy.
 A gone pod in which nothing runs counts as terminal.
 
@@ -36,29 +36,29 @@ A gone pod in which nothing runs counts as terminal.
 --drained waits until every pod has stopped and is reclaimed, except DaemonSet
 and static pods that are not deleted.
 
-` + podHelp,
-		Example: examples("cri-ledger wait batch/backup --for terminal --timeout 10m", "cri-ledger wait --drained --timeout 10m"),
+` + podHelp +
+			examples("cri-ledger wait batch/backup --for terminal --timeout 10m", "cri-ledger wait --drained --timeout 10m"),
 	}
 	var goal string
 	var timeout time.Duration
-	choiceFlag(cmd, &goal, "for", "wait for `STATE`", "reclaimed", "terminal")
-	config.Var(cmd.Flags(), &timeout, config.Duration, "timeout", "2m", "give up after `DURATION`; 0 checks once")
-	all, filter := cmd.Flags().Bool("all", false, "wait for every pod that passes the filters"), filterFlags(cmd)
-	drained := cmd.Flags().Bool("drained", false, "wait until only DaemonSet and static pods are left")
+	choiceFlag(cmd, &goal, "for", "wait for `STATE`")
+	parsedFlag(cmd, &timeout, config.Duration, "timeout", "2m", "give up after `DURATION`; 0 checks once")
+	all, filter := boolFlag(cmd, "all", "wait for every pod that passes the filters"), filterFlags(cmd)
+	drained := boolFlag(cmd, "drained", "wait until only DaemonSet and static pods are left")
 
-	return withClient(cmd, func(ctx context.Context, cl *client, args []string) error {
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
 		if *drained {
-			if len(args) > 0 || slices.ContainsFunc([]string{"all", "for", "namespace", "name", "inactive"}, cmd.Flags().Changed) {
+			if c.Args().Present() || slices.ContainsFunc([]string{"all", "for", "namespace", "name", "inactive"}, c.IsSet) {
 				return errors.New("--drained is about the whole node, and takes no POD, --all, --for or filter")
 			}
-			return wait(ctx, cl, goal, timeout, listInterval, undrained(cl))
+			return wait(c.Context, cl, goal, timeout, listInterval, undrained(cl))
 		}
-		if *all == (len(args) > 0) {
+		if *all == c.Args().Present() {
 			return errors.New("wait takes either one POD or --all, or --drained")
 		}
 		if *all {
 			first := true
-			return wait(ctx, cl, goal, timeout, listInterval, func(ctx context.Context) ([]*adminpb.Pod, error) {
+			return wait(c.Context, cl, goal, timeout, listInterval, func(ctx context.Context) ([]*adminpb.Pod, error) {
 				list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{WithoutArchive: !first})
 				pods := filter.apply(list)
 				if first && err == nil && len(pods) == 0 {
@@ -69,14 +69,14 @@ and static pods that are not deleted.
 			})
 		}
 		for _, name := range []string{"namespace", "name", "inactive"} {
-			if cmd.Flags().Changed(name) {
+			if c.IsSet(name) {
 				return fmt.Errorf("--%s needs --all; one pod may be named as NAMESPACE/NAME", name)
 			}
 		}
-		if err := onePod(cmd, args); err != nil {
+		if err := onePod(c); err != nil {
 			return err
 		}
-		return wait(ctx, cl, goal, timeout, pollInterval, follow(cl, args[0]))
+		return wait(c.Context, cl, goal, timeout, pollInterval, follow(cl, c.Args().First()))
 	})
 }
 

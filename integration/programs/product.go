@@ -23,6 +23,6 @@ var product = sync.OnceValues(func() (string, error) {
 	}
 	defer progress("building cri-ledger")()
 	path := filepath.Join(root, "bin", "test", "cri-ledger")
-	_, err = run(root, []string{"CGO_ENABLED=0"}, "go", "build", "-tags", "grpcnotrace", "-o", path, "./cmd/cri-ledger")
+	_, err = run(root, []string{"CGO_ENABLED=0"}, "go", "build", "-o", path, "./cmd/cri-ledger")
 	return path, err
 })

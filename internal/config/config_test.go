@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/spf13/pflag"
 )
 
 func writeFile(t *testing.T, text string) string {
@@ -19,16 +17,6 @@ func writeFile(t *testing.T, text string) string {
 		t.Fatal(err)
 	}
 	return path
-}
-
-// load is Load after a command line with these flags.
-func load(given map[string]string) (Config, error) {
-	var flags pflag.FlagSet
-	for name, text := range given {
-		flags.String(name, text, "")
-		flags.Lookup(name).Changed = true
-	}
-	return Load(&flags)
 }
 
 func wantError(t *testing.T, err error, parts ...string) {
@@ -45,7 +33,7 @@ func TestFlagBeatsEnvironmentBeatsFileBeatsDefault(t *testing.T) {
 	t.Setenv("CRI_LEDGER_STATE_DIR", "/env")
 	t.Setenv("CRI_LEDGER_RETENTION", "2h")
 	t.Setenv("CRI_LEDGER_MODE", "")
-	cfg, err := load(map[string]string{"state-dir": "/flag", "kubeconfig": "", "node-name": " Node-A"})
+	cfg, err := Load(Given{"state-dir": "/flag", "kubeconfig": "", "node-name": " Node-A"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -61,35 +49,35 @@ func TestFlagBeatsEnvironmentBeatsFileBeatsDefault(t *testing.T) {
 
 func TestNodeNameDefaultsToHostName(t *testing.T) {
 	host, _ := os.Hostname()
-	cfg, err := load(map[string]string{"config": os.DevNull})
+	cfg, err := Load(Given{"config": os.DevNull})
 	if err != nil || cfg.NodeName != strings.ToLower(host) {
 		t.Errorf("node name %q, error %v; want %q in lower case", cfg.NodeName, err, host)
 	}
 }
 
 func TestErrorsSayWhereTheValueCameFrom(t *testing.T) {
-	_, err := load(map[string]string{"config": os.DevNull, "mode": "audit"})
+	_, err := Load(Given{"config": os.DevNull, "mode": "audit"})
 	wantError(t, err, `--mode: "audit" is not one of enforce, observe`)
 
-	_, err = load(map[string]string{"config": os.DevNull, "state-dir": ""})
+	_, err = Load(Given{"config": os.DevNull, "state-dir": ""})
 	wantError(t, err, "--state-dir: the path is empty")
 
 	file := writeFile(t, "\nmode: audit\n")
-	_, err = load(map[string]string{"config": file, "mode": "observe"})
+	_, err = Load(Given{"config": file, "mode": "observe"})
 	wantError(t, err, file+": line 2: mode:")
 
 	t.Setenv("CRI_LEDGER_RECLAIM_GRACE", "soon")
-	_, err = load(map[string]string{"config": os.DevNull})
+	_, err = Load(Given{"config": os.DevNull})
 	wantError(t, err, `CRI_LEDGER_RECLAIM_GRACE: "soon" is not a duration`)
 }
 
 func TestNamedFileMustBeAConfigFile(t *testing.T) {
 	dir := t.TempDir()
-	if _, err := load(map[string]string{"config": filepath.Join(dir, "absent")}); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := Load(Given{"config": filepath.Join(dir, "absent")}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing file gave %v", err)
 	}
-	_, err := load(map[string]string{"config": dir})
+	_, err := Load(Given{"config": dir})
 	wantError(t, err, "is a directory")
-	_, err = load(map[string]string{"config": writeFile(t, strings.Repeat("#", maxFileSize+1))})
+	_, err = Load(Given{"config": writeFile(t, strings.Repeat("#", maxFileSize+1))})
 	wantError(t, err, "too large")
 }

@@ -12,7 +12,7 @@ import (
 
 // Parse returns the settings that the text of a config file gives, with no flag or variable.
 func Parse(text []byte) (cfg Config, err error) {
-	err = parse(cfg.Flags(), text)
+	err = parse(cfg.bind(), text)
 	return cfg, err
 }
 

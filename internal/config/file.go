@@ -11,13 +11,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 )
 
 const maxFileSize = 1 << 20
 
-func readFile(settings *pflag.FlagSet, path string) error {
+func readFile(settings []Key, path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return fmt.Errorf("read the config file: %w", err)
@@ -40,7 +39,7 @@ func readFile(settings *pflag.FlagSet, path string) error {
 }
 
 // parse reads every document, so that no setting is lost behind a "---".
-func parse(settings *pflag.FlagSet, data []byte) error {
+func parse(settings []Key, data []byte) error {
 	lines := map[string]int{}
 	// Text that is pasted from a web page has spaces that YAML does not take for such.
 	data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
@@ -81,15 +80,19 @@ func syntaxError(err error) error {
 	return errors.New("not valid YAML: " + text)
 }
 
-func set(settings *pflag.FlagSet, key string, value *yaml.Node) error {
-	setting := settings.Lookup(key)
-	if setting == nil {
-		return fmt.Errorf("unknown key %q%s", key, cmp.Or(Hint(key, Names(settings), "valid key is %q"), "; see cri-ledger serve --help"))
+func set(settings []Key, key string, value *yaml.Node) error {
+	var names []string
+	for _, setting := range settings {
+		names = append(names, setting.Name)
+	}
+	i := slices.Index(names, key)
+	if i < 0 {
+		return fmt.Errorf("unknown key %q%s", key, cmp.Or(Hint(key, names, "valid key is %q"), "; see cri-ledger serve --help"))
 	}
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias
 	}
-	switch kind, _ := pflag.UnquoteUsage(setting); {
+	switch kind := settings[i].Kind(); {
 	case value.Kind != yaml.ScalarNode:
 		return fmt.Errorf("%s: want one value, not a list or a map", key)
 	case isNull(value):
@@ -98,7 +101,7 @@ func set(settings *pflag.FlagSet, key string, value *yaml.Node) error {
 		// The service and the operator's shell have different working directories.
 		return fmt.Errorf("%s: %q is not an absolute path", key, value.Value)
 	}
-	if err := setting.Value.Set(value.Value); err != nil {
+	if err := settings[i].set(value.Value); err != nil {
 		return fmt.Errorf("%s: %w", key, err)
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 )
 
 func parseText(text string) (cfg Config, err error) {
-	err = parse(cfg.Flags(), []byte(text))
+	err = parse(cfg.bind(), []byte(text))
 	return cfg, err
 }
 

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -14,14 +13,14 @@ import (
 type LastGood string
 
 // LastGoodOf finds it without the config file, which is in doubt whenever it is needed.
-func LastGoodOf(given *pflag.FlagSet) LastGood {
+func LastGoodOf(given Given) LastGood {
 	_, dir := Override(given, "state-dir")
 	return LastGood(filepath.Join(cmp.Or(dir, Defaults().StateDir), "last-good.yaml"))
 }
 
 // Load returns the settings.
 func (path LastGood) Load() (cfg Config, err error) {
-	if err = readFile(cfg.Flags(), string(path)); err == nil && cfg.RuntimeEndpoint == "" {
+	if err = readFile(cfg.bind(), string(path)); err == nil && cfg.RuntimeEndpoint == "" {
 		err = errors.New("the last good settings are incomplete")
 	}
 	return cfg, err

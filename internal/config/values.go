@@ -12,47 +12,37 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/pflag"
 	"github.com/xrash/smetrics"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Var defines a flag whose text is parsed into target. name may end in a comma
-// and a shorthand, and usage has the name of the value in back quotes.
-func Var[T any](flags *pflag.FlagSet, target *T, parse func(string) (T, error), name, byDefault, usage string) *pflag.Flag {
-	name, shorthand, _ := strings.Cut(name, ",")
-	v := &value[T]{target: target, parse: parse}
-	_ = v.Set(byDefault) // a flag with no default keeps the zero value
-	return flags.VarPF(v, name, shorthand, usage)
+// Key is a setting. Its name is that of its flag and of its key in the file, and gives its variable.
+type Key struct {
+	// Usage has the name of the value in back quotes, unless that is true or false.
+	Name, Default, Usage string
+
+	set func(string) error
+	get func() string
 }
 
-type value[T any] struct {
-	target *T
-	parse  func(string) (T, error)
-	text   string
-}
-
-func (v *value[T]) Set(text string) error {
-	parsed, err := v.parse(text)
-	if err == nil {
-		v.text, *v.target = text, parsed
+func newKey[T any](target *T, parse func(string) (T, error), name, byDefault, usage string) Key {
+	*target, _ = parse(byDefault) // each default is good
+	set := func(text string) error {
+		parsed, err := parse(text)
+		if err == nil {
+			*target = parsed
+		}
+		return err
 	}
-	return err
+	return Key{name, byDefault, usage, set, func() string { return fmt.Sprint(*target) }}
 }
 
-type canonical interface{ canonical() string }
-
-func (v *value[T]) canonical() string { return fmt.Sprint(*v.target) }
-
-func (v *value[T]) String() string { return v.text }
-
-func (v *value[T]) Type() string { return fmt.Sprintf("%T", *v.target) }
-
-// Names lists the names of flags.
-func Names(flags *pflag.FlagSet) (names []string) {
-	flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	return names
+// Kind is the name of the value, such as FILE, or nothing for one that is true or false.
+func (k Key) Kind() string {
+	_, rest, _ := strings.Cut(k.Usage, "`")
+	kind, _, _ := strings.Cut(rest, "`")
+	return kind
 }
 
 // OneOf returns a parser that takes one of choices, in any case.

@@ -69,7 +69,7 @@ func (u *unit) configure(runtime, rest string) {
 func (u *unit) restart() {
 	u.stop()
 	ctx, cancel := context.WithCancel(context.Background())
-	options := Options{Flags: new(config.Config).Flags(), BadArgs: u.badArgs, Log: zap.NewNop(), Level: zap.NewAtomicLevel()}
+	options := Options{BadArgs: u.badArgs, Log: zap.NewNop(), Level: zap.NewAtomicLevel()}
 	var running sync.WaitGroup
 	running.Go(func() {
 		if err := run(ctx, options, passed{socket: u.socket, socketPath: u.path("listen")}); err != nil {

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
@@ -24,7 +23,7 @@ import (
 
 // Options is what the command line gives.
 type Options struct {
-	Flags *pflag.FlagSet
+	Flags config.Given
 	// BadArgs says why Flags could not be parsed to the end.
 	BadArgs error
 	Version string
