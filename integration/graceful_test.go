@@ -50,7 +50,7 @@ func preStopPod(name, gate string) *corev1.Pod {
 	return pod
 }
 
-// firstNotes is a container's notes without repeats, as a preStop hook may run more than once.
+// firstNotes is a container's notes without repeats, as a new kubelet runs a preStop hook again.
 func firstNotes(n *node.Node, container string) (notes []string) {
 	for _, note := range n.Notes(container) {
 		if !slices.Contains(notes, note) {

@@ -1,15 +1,13 @@
 package integration
 
 import (
-	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
@@ -27,11 +25,13 @@ type inFlight struct {
 	database, pair, second, withSidecar, sidecar, hooked string
 	holds                                                []node.Hold
 	releaseStarts                                        func()
+	// logged is how long the kubelet's log was before.
+	logged int
 }
 
 func putInFlight(t *testing.T, n *node.Node, registry *node.SlowRegistry, gate string) *inFlight {
 	f := &inFlight{
-		Node: n, t: t, gate: gate,
+		Node: n, t: t, gate: gate, logged: len(n.Log(node.Kubelet)),
 		network: gate + "-network", create: gate + "-create", start: gate + "-start", pull: gate + "-pull", postStart: gate + "-post-start",
 		database: gate + "-database", pair: gate + "-pair", second: gate + "-second",
 		withSidecar: gate + "-with-sidecar", sidecar: gate + "-sidecar", hooked: gate + "-pre-stop",
@@ -47,7 +47,6 @@ func putInFlight(t *testing.T, n *node.Node, registry *node.SlowRegistry, gate s
 	t.Cleanup(func() {
 		f.releaseStarts()
 		n.Open(gate)
-		n.Open(rerunOf(gate))
 	})
 
 	pair := databasePod(f.pair, gate)
@@ -88,36 +87,23 @@ func (f *inFlight) starting() []string {
 
 func (f *inFlight) stopping() []string { return []string{f.database, f.pair, f.withSidecar, f.hooked} }
 
-// letKubeletRetry waits until the kubelet has gone back to each call that failed, while the runtime is still at it.
-func (f *inFlight) letKubeletRetry() {
-	logged := func(message, pod string) int {
-		return len(linesWith(f.Log(node.Kubelet), `"`+message+`".* pod="default/`+pod+`"`))
-	}
-	for _, pod := range []string{f.database, f.pair} {
-		f.Await("the kubelet to be stopping "+pod, func() bool {
-			return logged("Killing container with a grace period", pod) > logged("Container termination failed with gracePeriod", pod) || !isRunning(f.Node, pod)
-		})
-	}
-	f.Await("the kubelet to be in the preStop hook", func() bool {
-		return f.Runs(hookOf(f.hooked)) > logged("PreStop hook failed", f.hooked) || !isRunning(f.Node, f.hooked)
-	})
-	syncAgain(f.Node, f.starting()...)
+// expectNoFailedCall lets the kubelet meet any failure, and then searches its log since the pods were made.
+func (f *inFlight) expectNoFailedCall(after string) {
+	f.t.Helper()
+	kubeletCanary(f.Node)
+	expect(f.t, "the kubelet's calls that failed after "+after, failedCalls(f.Log(node.Kubelet)[f.logged:]), "")
 }
 
-// syncAgain has the kubelet take another turn with pods, whatever their backoff.
-func syncAgain(n *node.Node, pods ...string) {
-	for _, pod := range pods {
-		_, err := n.Pods().Patch(context.Background(), pod, types.MergePatchType, []byte(`{"metadata": {"labels": {"edited": "yes"}}}`), metav1.PatchOptions{})
-		n.Must(err)
-	}
-	kubeletCanary(n)
+// failedCalls returns those lines of a kubelet's log. It passes over questions about records that the kubelet has just removed.
+func failedCalls(log string) string {
+	lines := linesWith(log, `from (runtime|image) service failed`)
+	return strings.Join(slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, "code = NotFound") }), "")
 }
 
 // expectUnharmed lets every call end, and judges the pods.
 func (f *inFlight) expectUnharmed() {
 	t := f.t
 	t.Helper()
-	f.letKubeletRetry()
 	f.releaseStarts()
 
 	for _, name := range []string{f.database, f.pair, f.second, f.withSidecar, f.sidecar, f.hooked, f.postStart} {
@@ -129,7 +115,6 @@ func (f *inFlight) expectUnharmed() {
 	}
 	f.Open(f.gate)
 	f.AwaitNote(noteHookEnded, f.hooked, f.postStart)
-	f.Open(rerunOf(f.gate))
 	f.AwaitPhase(running, f.postStart)
 	f.Open(f.postStart)
 
@@ -137,6 +122,7 @@ func (f *inFlight) expectUnharmed() {
 	for _, pod := range f.starting() {
 		awaitEnd(f.Node, pod)
 		want[pod] = fate{succeeded, 0, 1}
+		expectLogLink(t, f.Node, pod)
 	}
 	awaitDeleted(f.Node, f.stopping()...)
 	kubeletCanary(f.Node)
@@ -149,10 +135,10 @@ func (f *inFlight) expectUnharmed() {
 		f.withSidecar: {noteUp, noteSignalled, noteClean, noteSidecar},
 		f.postStart:   {noteHookEnded, noteClean},
 	} {
-		expect(t, "the notes of "+name, firstNotes(f.Node, name), notes)
+		expect(t, "the notes of "+name, f.Notes(name), notes)
 		expect(t, "the runs of "+name, f.Runs(name), 1)
 	}
-	expect(t, "the runs of the postStart hook", f.Runs(hookOf(f.postStart)), 1)
+	expect(t, "the runs of the postStart and preStop hooks", []int{f.Runs(hookOf(f.postStart)), f.Runs(hookOf(f.hooked))}, []int{1, 1})
 	f.Delete(f.starting()...)
 }
 
@@ -165,6 +151,17 @@ func runningContainer(n *node.Node, name string) string {
 		return all[i].GetId()
 	}
 	return ""
+}
+
+// expectLogLink looks where log shippers do, for the log of the reported run of a pod's first container.
+func expectLogLink(t *testing.T, n *node.Node, name string) {
+	t.Helper()
+	pod := n.Pod(name)
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+	link := fmt.Sprintf("/var/log/containers/%s_default_%s-%s.log", pod.Name, name, id)
+	if !n.Succeeds("test", "-f", link) {
+		t.Errorf("%s leads to no log", link)
+	}
 }
 
 // awaitDeleted waits until the kubelet has finished with pods that were deleted from the API server.

@@ -90,7 +90,7 @@ func createdTasks(n *node.Node) map[string]bool {
 }
 
 func cutSandboxShort(n *node.Node, config *runtimeapi.PodSandboxConfig) string {
-	client := n.Direct() // the proxy would carry the start through
+	client := n.Direct()
 	return cutShort(n, func() func(context.Context) error {
 		config.Metadata.Attempt++
 		return func(ctx context.Context) error {
@@ -101,7 +101,7 @@ func cutSandboxShort(n *node.Node, config *runtimeapi.PodSandboxConfig) string {
 }
 
 func cutContainerShort(n *node.Node, pod barePod) string {
-	client := n.Direct() // the proxy would carry the start through
+	client := n.Direct()
 	return cutShort(n, func() func(context.Context) error {
 		id := client.NewContainer(pod.sandbox, pod.config, nextCanary(), "true")
 		return func(ctx context.Context) error {
