@@ -51,7 +51,7 @@ func (w *twin) mendRuntime() {
 	}
 	if !w.booted {
 		w.booted = true
-		w.InstallService(clusterSettings + "cni-bin-dir: " + node.CNIPlugins + "\nreclaim-grace: 2s\n")
+		w.InstallService(clusterSettings + "cni-bin-dir: " + node.CNIPlugins + "\nreclaim-grace: 2s\nmode: " + *twinMode + "\n")
 		w.Service().Start()
 	}
 	w.Await("the runtime to answer", func() bool {
@@ -100,8 +100,6 @@ func (w *twin) suffer(fault string) {
 		if w.Protected {
 			_, _ = w.Try("systemctl", "reload", "cri-ledger") // it rightly fails while the disk is full or the runtime is down
 		}
-	case noFault:
-		w.mendRuntime()
 	case directPrune:
 		w.mendRuntime()
 		pruneWhatItCan(w.Direct())

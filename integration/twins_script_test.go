@@ -21,8 +21,6 @@ type round struct {
 	blows  []scriptedFault
 	// endsAt is the fault after which the pods of the stage ending exit.
 	endsAt int
-	// slowStart is for how many faults the runtime is held in the start of the pod of the stage starting.
-	slowStart int
 }
 
 type scriptedFault struct {
@@ -50,12 +48,12 @@ type part struct {
 	policy   corev1.RestartPolicy
 	exitCode int32
 
-	static, job, init, sidecar, hook, csi bool
+	static, job, init, sidecar, hook, csi, probe bool
 }
 
 func (p part) String() string {
 	traits := []string{string(p.policy), fmt.Sprint("exit ", p.exitCode)}
-	for trait, has := range map[string]bool{"static": p.static, "Job": p.job, "init": p.init, "sidecar": p.sidecar, "hook": p.hook, "CSI": p.csi} {
+	for trait, has := range map[string]bool{"static": p.static, "Job": p.job, "init": p.init, "sidecar": p.sidecar, "hook": p.hook, "CSI": p.csi, "probe": p.probe} {
 		if has {
 			traits = append(traits, trait)
 		}
@@ -90,22 +88,7 @@ func (r round) has(faults ...string) bool {
 	return slices.ContainsFunc(r.blows, func(b scriptedFault) bool { return slices.Contains(faults, b.fault) })
 }
 
-// keepingRecords returns the round with no fault that removes the runtime's records.
-func (r round) keepingRecords() round {
-	r.blows = slices.Clone(r.blows)
-	for i, b := range r.blows {
-		switch b.fault {
-		case directPrune, proxiedPrune:
-			r.blows[i].fault = noFault
-		case wipe:
-			r.blows[i].fault = powerCut
-		}
-	}
-	return r
-}
-
 const (
-	noFault       = "nothing"
 	runtimeKill   = "kill of the runtime"
 	directPrune   = "prune by the runtime's socket"
 	proxiedPrune  = "prune by the kubelet's socket"
@@ -125,6 +108,10 @@ var twinFaults = append(
 	powerCut, wipe, movedRoot, fullDisk, apiOutage, apiRestore, bypass,
 )
 
+// Every script opens with pods that exit and are pruned while the kubelet is down. Whatever the timing,
+// a stock node runs them again or loses their results, and so does one whose proxy only forwards.
+var opening = []scriptedFault{{fault: kubeletKill}, {fault: directPrune, mended: true}}
+
 // writeScript gives each round its own stream of the seed, so that a longer script begins as a shorter one.
 func writeScript(seed uint64, faults int) (script []round) {
 	for number := 0; number*faultsInRound < faults; number++ {
@@ -133,6 +120,10 @@ func writeScript(seed uint64, faults int) (script []round) {
 		r := round{number: number, endsAt: random.IntN(faultsInRound)}
 		for range faultsInRound {
 			r.blows = append(r.blows, scriptedFault{twinFaults[random.IntN(len(twinFaults))], oneIn(4)})
+		}
+		if number == 0 {
+			copy(r.blows, opening)
+			r.endsAt = 0
 		}
 		for i, stage := range []stage{stageFinished, stageEnding, stageEnding, stageRunning, stageStarting, stageStopping, stageServing} {
 			p := part{name: fmt.Sprintf("r%d-%s%d", number, stage, i), stage: stage, policy: never, init: oneIn(3), sidecar: oneIn(4), hook: oneIn(4)}
@@ -147,6 +138,9 @@ func writeScript(seed uint64, faults int) (script []round) {
 			p.static = stage != stageStopping && oneIn(4)
 			p.job, p.csi = !p.static && p.policy != always && oneIn(3), !p.static && oneIn(3)
 			r.pods = append(r.pods, p)
+		}
+		for i, p := range r.pods {
+			r.pods[i].probe = p.policy == always || oneIn(2)
 		}
 		script = append(script, r)
 	}
@@ -191,5 +185,22 @@ func (p part) pod() *corev1.Pod {
 	} else if p.hook && p.stage != stageStarting { // which would race the container's exit
 		pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: hook}
 	}
+	if p.probe && p.policy == always {
+		pod.Spec.Containers[0].LivenessProbe = slowProbe(p.name)
+	} else if p.probe { // a liveness probe that the container's exit cuts would have it run again
+		pod.Spec.Containers[0].ReadinessProbe = slowProbe(p.name)
+	}
 	return pod
+}
+
+// probeRuns is the name under which the runs of a container's probe are counted.
+func probeRuns(container string) string { return container + "-probe" }
+
+// slowProbe is in flight at most faults, and forgives no failure.
+func slowProbe(container string) *corev1.Probe {
+	script := fmt.Sprintf("echo run >>/runs/%s; sleep 2", probeRuns(container))
+	return &corev1.Probe{
+		ProbeHandler:  corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", script}}},
+		PeriodSeconds: 2, TimeoutSeconds: 30, FailureThreshold: 1,
+	}
 }
