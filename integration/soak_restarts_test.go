@@ -57,13 +57,12 @@ func planBlows(random *rand.Rand) (blows []blow) {
 type harm struct{ Failed, RanTwice, KilledEarly []string }
 
 func TestSoakOfRestarts(t *testing.T) {
-	if *seed == 0 {
-		*seed = rand.Uint64()
-	}
-	t.Logf("-seed %d", *seed)
-	blows := planBlows(rand.New(rand.NewPCG(*seed, 0)))
+	blows := planBlows(rand.New(rand.NewPCG(chosenSeed(t), 0)))
 	t.Run("protected", func(t *testing.T) {
-		expect(t, "harm", strike(t, node.Start(t, withUnits), blows), harm{})
+		n := node.Start(t, withUnits)
+		expect(t, "harm", strike(t, n, blows), harm{})
+		// The runtime is never down, so only the proxy can be the cause of this code.
+		expect(t, "the kubelet's calls that were lost", linesWith(n.Log(node.Kubelet), "code = Unavailable"), nil)
 	})
 	t.Run("stock", func(t *testing.T) {
 		kills := slices.DeleteFunc(slices.Clone(blows), func(b blow) bool { return b.fault != kubeletKill })
@@ -84,11 +83,13 @@ type striker struct {
 	// live has the number of the blow of each job that is still in the API server.
 	live   map[string]int
 	phases map[string]corev1.PodPhase
+	// hookRuns has how often the preStop hook of a database ought to run: once for each kubelet.
+	hookRuns map[string]int
 }
 
 func strike(t *testing.T, n *node.Node, blows []blow) (h harm) {
 	upAsService(n)
-	s := &striker{Node: n, t: t, live: map[string]int{}, phases: map[string]corev1.PodPhase{}}
+	s := &striker{Node: n, t: t, live: map[string]int{}, phases: map[string]corev1.PodPhase{}, hookRuns: map[string]int{}}
 	var databases []string
 	var held []node.Hold
 	release := func() {
@@ -122,10 +123,13 @@ func strike(t *testing.T, n *node.Node, blows []blow) (h harm) {
 				release()
 			}
 		})
+		if b.fault == kubeletKill && s.hookRuns[database] > 0 {
+			s.hookRuns[database]++
+			n.AwaitRuns(s.hookRuns[database], hookOf(database))
+		}
 
 		if i%databaseEvery == databaseEvery-1 || i == len(blows)-1 {
 			n.Open(database)
-			n.Open(rerunOf(database))
 			t.Logf("%d of %d blows", i+1, len(blows))
 		}
 		s.collect(i - jobStays)
@@ -142,17 +146,20 @@ func strike(t *testing.T, n *node.Node, blows []blow) (h harm) {
 			h.Failed = append(h.Failed, story)
 		}
 	}
-	for i, database := range databases {
+	for _, database := range databases {
 		awaitDeleted(n, database)
 		want := []string{noteUp, noteSignalled, noteClean}
-		if i%2 == 1 {
+		if s.hookRuns[database] > 0 {
 			want = slices.Insert(want, 1, noteHookEnded)
 		}
-		if got := firstNotes(n, database); !slices.Equal(got, want) {
+		if got := n.Notes(database); !slices.Equal(got, want) {
 			h.KilledEarly = append(h.KilledEarly, fmt.Sprint(database, got))
 		}
 		if n.Runs(database) > 1 {
 			h.RanTwice = append(h.RanTwice, database)
+		}
+		if runs := n.Runs(hookOf(database)); runs > s.hookRuns[database] {
+			h.RanTwice = append(h.RanTwice, fmt.Sprintf("%s: %d runs under %d kubelets", hookOf(database), runs, s.hookRuns[database]))
 		}
 	}
 	t.Logf("a %s node, %d faults, %d jobs, %d databases: %d failed, %d ran twice, %d were killed early",
@@ -164,7 +171,11 @@ func strike(t *testing.T, n *node.Node, blows []blow) (h harm) {
 func (s *striker) beginShutdown(name string, hooked bool) {
 	pod := databasePod(name, name)
 	if hooked {
-		pod = preStopPod(name, name)
+		// Only the latest run notes its end, as a runtime may let that of a dead kubelet go on.
+		script := fmt.Sprintf(`echo run >>/runs/%[1]s; mine=$(wc -l </runs/%[1]s); %s; [ "$(wc -l </runs/%[1]s)" != "$mine" ] || %[3]s`,
+			hookOf(name), node.Gate(name), node.Note(name, noteHookEnded))
+		pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", script}}}}
+		s.hookRuns[name] = 1
 	}
 	s.Create(pod)
 	s.AwaitNote(noteUp, name)
