@@ -20,8 +20,8 @@ import (
 const (
 	// exchangeStream is a connection's first stream, and an exchange's only one.
 	exchangeStream = 1
-	// firstWindow is what HTTP/2 lets either end send before the other allows more.
-	firstWindow = 65535
+	// FirstWindow is what HTTP/2 lets either end send before the other allows more.
+	FirstWindow = 65535
 	// nudgeEvery is far less than the two hours of silence after which a gRPC server demands an answer.
 	nudgeEvery = 10 * time.Minute
 )
@@ -50,13 +50,12 @@ type Exchange struct {
 }
 
 func newExchange(socket *net.UnixConn) *Exchange {
-	e := &Exchange{Socket: socket, frames: http2.NewFramer(nil, bufio.NewReader(peek(socket))), window: firstWindow, connWindow: firstWindow}
+	e := &Exchange{Socket: socket, frames: http2.NewFramer(nil, bufio.NewReader(peek(socket))), window: FirstWindow, connWindow: FirstWindow}
 	e.frames.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
 	return e
 }
 
-// OpenExchange returns once the runtime is serving the connection, and has all of
-// the request but its last byte. Until [Exchange.Send] the call has no effect.
+// OpenExchange writes all of the request but its last byte, so until [Exchange.Await] the call has no effect.
 func OpenExchange(ctx context.Context, path, method string, req Raw) (*Exchange, error) {
 	socket, err := new(net.Dialer).DialUnix(ctx, "unix", nil, &net.UnixAddr{Name: path, Net: "unix"})
 	if err != nil {
@@ -74,7 +73,7 @@ func OpenExchange(ctx context.Context, path, method string, req Raw) (*Exchange,
 		n := max(0, min(len(e.unsent)-1, e.window, e.connWindow))
 		WriteData(w, exchangeStream, e.unsent[:n])
 		e.unsent, e.window, e.connWindow = e.unsent[n:], e.window-n, e.connWindow-n
-		if _, err = out.WriteTo(socket); err != nil || e.greeted && len(e.unsent) == 1 && min(e.window, e.connWindow) > 0 {
+		if _, err = out.WriteTo(socket); err != nil || len(e.unsent) == 1 && min(e.window, e.connWindow) > 0 {
 			break
 		}
 		err = e.readFrame()
@@ -85,25 +84,33 @@ func OpenExchange(ctx context.Context, path, method string, req Raw) (*Exchange,
 	return e, nil
 }
 
-// Send completes the request, in one write. A failure shows in Await.
-func (e *Exchange) Send() {
+// Unsent returns that byte, for AdoptExchange.
+func (e *Exchange) Unsent() []byte { return e.unsent }
+
+// send completes the request, in one write. A failure shows in the next read.
+func (e *Exchange) send() {
 	e.write(func(w *http2.Framer) {
-		_, _, _ = w.WriteSettingsAck(), w.WriteData(exchangeStream, true, e.unsent[:1]), w.WritePing(false, pingSent)
+		_, _, _ = w.WriteSettingsAck(), w.WriteData(exchangeStream, true, e.unsent), w.WritePing(false, pingSent)
 	})
+	e.unsent = nil
 }
 
 // AdoptExchange takes up one that another process opened.
-func AdoptExchange(socket *net.UnixConn) *Exchange {
-	e := newExchange(socket)
+func AdoptExchange(socket *net.UnixConn, unsent []byte) *Exchange {
+	e, heard := newExchange(socket), peekAll(socket)
+	if len(heard) == 0 { // nothing is sent to a runtime that has not spoken
+		e.unsent = unsent
+		return e
+	}
 	// A runtime hangs up on a client that pings it again and again.
 	echo := Frames(func(w *http2.Framer) { _ = w.WritePing(true, pingSent) })
-	if !bytes.Contains(peekAll(socket), echo) {
+	if !bytes.Contains(heard, echo) {
 		e.write(func(w *http2.Framer) { _ = w.WritePing(false, pingAdopted) })
 	}
 	return e
 }
 
-// Await returns the runtime's reply.
+// Await sends the end of the request once the runtime is serving the connection, and returns the reply.
 func (e *Exchange) Await(ctx context.Context) (Raw, state.Outcome, error) {
 	defer e.interruptAt(ctx)()
 	var nudge *time.Timer
@@ -113,6 +120,9 @@ func (e *Exchange) Await(ctx context.Context) (Raw, state.Outcome, error) {
 	})
 	defer nudge.Stop()
 	for !e.ended {
+		if e.greeted && len(e.unsent) > 0 && ctx.Err() == nil {
+			e.send()
+		}
 		if err := e.readFrame(); err != nil {
 			e.ended, e.err = true, brokenOff(ctx, err)
 		}
@@ -123,7 +133,7 @@ func (e *Exchange) Await(ctx context.Context) (Raw, state.Outcome, error) {
 	switch {
 	case e.err == nil:
 		return e.answer.reply, state.Done, nil
-	case errors.Is(e.err, ErrUnsent):
+	case errors.Is(e.err, ErrUnsent) || len(e.unsent) > 0:
 		return nil, state.Rejected, e.err
 	}
 	return nil, outcomeOf(ctx, e.err, e.answer.trailer != nil), e.err
@@ -143,7 +153,7 @@ func (e *Exchange) readFrame() error {
 	switch f := frame.(type) {
 	case *http2.SettingsFrame:
 		if size, set := f.Value(http2.SettingInitialWindowSize); set && !e.greeted {
-			e.window += int(size) - firstWindow
+			e.window += int(size) - FirstWindow
 		}
 		e.greeted = true
 	case *http2.WindowUpdateFrame:

@@ -51,12 +51,19 @@ func open(ctx context.Context, t *testing.T, path string, req Raw) *Exchange {
 	return e
 }
 
+func greet(t *testing.T, e *Exchange) *Exchange {
+	t.Helper()
+	if err := e.readFrame(); err != nil {
+		t.Fatal(err)
+	}
+	return e
+}
+
 func TestAnExchangeCarriesMessagesOfAnySize(t *testing.T) {
 	path := serve(t, func(_ context.Context, req Raw) (Raw, error) { return req, nil })
-	for _, size := range []int{0, 1, firstWindow - envelopeSize, firstWindow - envelopeSize + 1, firstWindow, maxPeeked, 3 << 20} {
+	for _, size := range []int{0, 1, FirstWindow - envelopeSize, FirstWindow - envelopeSize + 1, FirstWindow, maxPeeked, 3 << 20} {
 		req := bytes.Repeat([]byte("0123456"), size)[:size]
 		e := open(t.Context(), t, path, req)
-		e.Send()
 		if reply, outcome, err := e.Await(t.Context()); !bytes.Equal(reply, req) || outcome != state.Done || err != nil {
 			t.Errorf("%d bytes came back as %d, with outcome %d and %v", size, len(reply), outcome, err)
 		}
@@ -75,7 +82,6 @@ func TestAnExchangePassesOnDeadlineMetadataAndErrors(t *testing.T) {
 	ctx, cancel := context.WithTimeout(metadata.NewIncomingContext(t.Context(), metadata.Pairs("key-bin", "\x00\xff", ":authority", "other")), 100*time.Hour)
 	defer cancel()
 	e := open(ctx, t, path, nil)
-	e.Send()
 	_, outcome, err := e.Await(ctx)
 	if _, trailer := e.Metadata(); !errors.Is(err, want.Err()) || outcome != state.Rejected || len(trailer["echo-bin"]) != 1 || trailer["echo-bin"][0] != "\x00\xff" {
 		t.Errorf("got %v, outcome %d and the trailer %q", err, outcome, trailer)
@@ -86,9 +92,9 @@ func TestEachLaterProcessReadsTheOneReply(t *testing.T) {
 	var calls atomic.Int32
 	path := serve(t, func(context.Context, Raw) (Raw, error) { return Raw{byte(calls.Add(1))}, nil })
 	e := open(t.Context(), t, path, nil)
-	e.Send()
+	greet(t, e).send()
 	for range 10 {
-		if reply, _, err := AdoptExchange(e.Socket).Await(t.Context()); !bytes.Equal(reply, []byte{1}) {
+		if reply, _, err := AdoptExchange(e.Socket, e.Unsent()).Await(t.Context()); !bytes.Equal(reply, []byte{1}) {
 			t.Fatalf("got %v, %v", reply, err)
 		}
 	}
@@ -101,9 +107,9 @@ func TestALaterProcessLearnsThatARequestWasNeverSent(t *testing.T) {
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
-	e := open(ctx, t, path, Raw("request"))
+	e := greet(t, open(ctx, t, path, Raw("request")))
 	for range 2 {
-		if _, outcome, err := AdoptExchange(e.Socket).Await(ctx); !errors.Is(err, ErrUnsent) || outcome != state.Rejected {
+		if _, outcome, err := AdoptExchange(e.Socket, e.Unsent()).Await(ctx); !errors.Is(err, ErrUnsent) || outcome != state.Rejected {
 			t.Errorf("got %v, outcome %d", err, outcome)
 		}
 	}
@@ -111,13 +117,13 @@ func TestALaterProcessLearnsThatARequestWasNeverSent(t *testing.T) {
 
 func TestHalfOfALargeReplyIsNoAnswer(t *testing.T) {
 	e := open(t.Context(), t, serve(t, func(context.Context, Raw) (Raw, error) { return make(Raw, 4*maxPeeked), nil }), nil)
-	e.Send()
+	greet(t, e).send()
 	for len(e.answer.reply) < 2*maxPeeked {
 		if err := e.readFrame(); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if _, outcome, err := AdoptExchange(e.Socket).Await(t.Context()); status.Code(err) != codes.Unavailable || outcome != state.NoAnswer {
+	if _, outcome, err := AdoptExchange(e.Socket, e.Unsent()).Await(t.Context()); status.Code(err) != codes.Unavailable || outcome != state.NoAnswer {
 		t.Errorf("got %v, outcome %d", err, outcome)
 	}
 }

@@ -130,7 +130,8 @@ func TestAKubeletDoesNotGetFromALostHookOrStopToAKill(t *testing.T) {
 				return status.Code(err)
 			}
 			expect(t, "the stop that follows the hook", codes.Unavailable, stop())
-			r.restart()
+			r.restart() // which leaves no trace of a loss, like any gap in which a stop has failed
+			expect(t, "the kill, at the kubelet's first try", codes.Unavailable, stopSandbox(sandbox))
 			expect(t, "the kill that follows the stop", codes.Unavailable, stopSandbox(sandbox))
 			expect(t, "a sandbox in which nothing runs", codes.OK, stopSandbox(other))
 			expect(t, "meanwhile", "pod/main=running", r.direct.sees())
@@ -138,6 +139,22 @@ func TestAKubeletDoesNotGetFromALostHookOrStopToAKill(t *testing.T) {
 			expect(t, "the sandbox's stop after that", codes.OK, stopSandbox(sandbox))
 		})
 	}
+}
+
+func TestTheFirstProxyOfABootFailsNoStop(t *testing.T) {
+	r := newRig(t)
+	sandbox := r.kubelet.run(staticPod("pod"))
+	r.kubelet.start(sandbox, "pod", "main")
+	_, err := r.kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
+	must(t, err)
+}
+
+func TestCallsGoOnWhenTheRuntimesSocketFileIsGone(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.cfg.Store = func(syscall.Conn) {} })
+	r.kubelet.sandboxes()
+	must(t, os.Remove(r.cfg.RuntimeEndpoint))
+	r.kubelet.start(r.kubelet.run(staticPod("pod")), "pod", "main")
+	expect(t, "the kubelet sees", "pod/main=running", r.kubelet.sees())
 }
 
 // succeed retires the rig's server, and starts another on the same socket.

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/cri"
@@ -38,11 +39,16 @@ func (s *Server) forward(ctx context.Context, c *call, about *state.Call) (cri.R
 		return c.Forward(ctx, c.req)
 	}
 	exchange, err := cri.OpenExchange(ctx, s.runtimePath, c.Method, c.req)
-	if err == nil {
+	// Like a kubelet's own, the shared connection goes on working when the socket's file is gone.
+	if err == nil || ctx.Err() == nil && s.conn.GetState() == connectivity.Ready {
 		c.traced, err = s.kept.Begin(ctx, t, c.conn, exchange)
 	}
 	if err != nil {
 		return nil, state.Rejected, s.unlessReleased(err)
+	}
+	if exchange == nil {
+		reply, outcome, err := c.Forward(ctx, c.req)
+		return reply, outcome, s.unlessReleased(err)
 	}
 	reply, outcome, err := exchange.Await(ctx)
 	c.SetMetadata(exchange.Metadata())
@@ -57,7 +63,7 @@ func (s *Server) unlessReleased(err error) error {
 	return err
 }
 
-// losses has the calls that a kubelet saw fail with an earlier process, and the containers that it has asked to stop since.
+// losses has the calls that a kubelet may have seen fail with an earlier process, and the containers that it has asked to stop since.
 type losses struct {
 	mu      sync.Mutex
 	traces  []state.Trace
@@ -67,7 +73,11 @@ type losses struct {
 func (l *losses) add(t state.Trace) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.traces, l.stopped = append(l.traces, t), map[string]bool{}
+	if t.Lost = inflight.Now(); len(l.traces) == 0 {
+		l.stopped = map[string]bool{}
+	}
+	l.traces = append(l.traces, t)
+	delete(l.stopped, t.Target)
 }
 
 // precede reports whether c may follow from a loss. It notes a stop that does not.
@@ -82,10 +92,15 @@ func (l *losses) precede(c state.Trace) bool {
 	return follows
 }
 
-func (l *losses) allStopped(ids []string) bool {
+// allStopped reports whether each container has been asked to stop. With once, it will from now on.
+func (l *losses) allStopped(ids []string, once bool) (all bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !slices.ContainsFunc(ids, func(id string) bool { return !l.stopped[id] })
+	all = !slices.ContainsFunc(ids, func(id string) bool { return !l.stopped[id] })
+	for _, id := range ids {
+		l.stopped[id] = l.stopped[id] || once
+	}
+	return all
 }
 
 // failAfterLoss fails a call with which the kubelet would go on from a lost one to a kill.
@@ -98,7 +113,8 @@ func (s *Server) failAfterLoss(c *call) error {
 		return nil
 	}
 	if t.Verb == state.StopSandbox {
-		if running, err := s.runtime.Running(c.context(), t.Target); err != nil || s.losses.allStopped(running) {
+		// A client that may not be the kubelet may never ask.
+		if running, err := s.runtime.Running(c.context(), t.Target); err != nil || s.losses.allStopped(running, c.caller == state.Other) {
 			return err
 		}
 	}

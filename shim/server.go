@@ -135,6 +135,7 @@ func New(cfg Config) (_ *Server, err error) {
 		}
 	}
 	journal := inflight.Beside(listenPath)
+	follows := journal.Used()
 	life, _ := journal.Begin(inflight.Trace{Trace: state.Trace{Verb: state.Serve, Began: inflight.Now()}}) // the first call reports a failure
 	defer func() {
 		if err != nil {
@@ -156,6 +157,9 @@ func New(cfg Config) (_ *Server, err error) {
 	}
 	s := assemble(cfg, ledger, conn)
 	s.conn, s.runtimePath, s.listener, s.kept.Journal, s.life = conn, runtimePath, listener, journal, life
+	if follows {
+		s.losses.add(state.Trace{Verb: state.Serve})
+	}
 	return s, nil
 }
 

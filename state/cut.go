@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// A call outlives the proxy, and the next process answers it. These rules are for
-// when it has not, as without systemd. The kubelet goes from a failed hook to
-// StopContainer, and from a failed stop to StopPodSandbox, which kills. When a runtime
-// crashes those fail too, and it begins again. So they fail here, in every mode.
+// A call outlives the proxy, and the next process answers it. These rules are for when the kubelet has
+// had an error all the same, as while no proxy ran. It goes from a failed hook to StopContainer, and
+// from a failed stop to StopPodSandbox, which kills. When a runtime crashes those fail too, and it
+// begins again. So they fail here, in every mode.
 
 // Besides these, a Trace's verb may be the name of any CRI method.
 const (
@@ -16,7 +16,7 @@ const (
 	StopSandbox   Verb = "StopPodSandbox"
 	// Hook is the ExecSync of a postStart or preStop hook.
 	Hook Verb = "Hook"
-	// Serve stands for the life of a proxy.
+	// Serve stands for the life of a proxy. As a loss it is the gap before one, in which any call may have failed.
 	Serve Verb = "Serve"
 )
 
@@ -40,16 +40,10 @@ type Trace struct {
 	Lost time.Time `json:"lost,omitzero"`
 }
 
-// Harms reports whether the loss of t, found at this time, may lead a kubelet to kill.
-// That is so of a process that crashed as it began: gRPC repeats an unread call only once.
-func (t Trace) Harms(now time.Time) bool {
-	return t.Verb == StopContainer || t.Verb == Hook || t.Verb == Serve && now.Sub(t.Began) < lossWake
-}
-
 // Expired reports whether the trace of something that has ended has no bearing any more.
 func (t Trace) Expired(now time.Time) bool {
 	if t.Lost.IsZero() {
-		return t.Verb != Serve || now.Sub(t.Began) > crashLoopTime
+		return now.Sub(t.Began) > crashLoopTime
 	}
 	return now.Sub(t.Lost) > lossMemory
 }
@@ -57,13 +51,13 @@ func (t Trace) Expired(now time.Time) bool {
 // Follows reports whether the call c may be the kubelet's answer to the loss t. If c is
 // StopSandbox, that holds only if it would kill a container that nobody has asked to stop since.
 func (c Trace) Follows(t Trace) bool {
-	switch {
-	case t.Expired(c.Began) || t.Caller != c.Caller && t.Verb != Serve:
-		return false
-	case c.Verb == StopSandbox:
-		return true
+	switch t.Verb {
+	case Serve:
+		return c.Verb == StopSandbox && !t.Expired(c.Began)
+	case Hook:
+		return (c.Verb == Hook || c.Verb == StopContainer) && c.Target == t.Target && c.Caller == t.Caller && c.Began.Sub(t.Lost) < lossWake
 	}
-	return t.Verb == Hook && t.Target == c.Target && (c.Verb == Hook || c.Verb == StopContainer) && c.Began.Sub(t.Lost) < lossWake
+	return false
 }
 
 // CrashLoop reports whether five processes have begun and crashed within 20 seconds.

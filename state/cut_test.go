@@ -8,7 +8,7 @@ import (
 
 func TestWhatFollowsALoss(t *testing.T) {
 	lost := time.Unix(1000, 0)
-	hook, stop := Trace{Verb: Hook, Caller: "kubelet", Target: "a", Lost: lost}, Trace{Verb: StopContainer, Caller: "kubelet", Target: "a", Lost: lost}
+	hook, gap := Trace{Verb: Hook, Caller: "kubelet", Target: "a", Lost: lost}, Trace{Verb: Serve, Lost: lost}
 	call := func(verb Verb, target string, after time.Duration) Trace {
 		return Trace{Verb: verb, Caller: "kubelet", Target: target, Began: lost.Add(after)}
 	}
@@ -20,12 +20,11 @@ func TestWhatFollowsALoss(t *testing.T) {
 		"the preStop hook after a postStart": {hook, call(Hook, "a", 0), true},
 		"another container's stop":           {hook, call(StopContainer, "b", 0), false},
 		"the kubelet's next try":             {hook, call(StopContainer, "a", 10*time.Second), false},
-		"the same stop again":                {stop, call(StopContainer, "a", 0), false},
-		"a creation":                         {stop, call(CreateContainer, "", 0), false},
-		"a sandbox's stop":                   {stop, call(StopSandbox, "s", time.Minute), true},
-		"one much later":                     {stop, call(StopSandbox, "s", time.Hour), false},
-		"another kubelet's":                  {stop, Trace{Verb: StopSandbox, Caller: "next", Began: lost}, false},
-		"one after calls that nobody read":   {Trace{Verb: Serve, Lost: lost}, call(StopSandbox, "s", 0), true},
+		"another kubelet's":                  {hook, Trace{Verb: StopContainer, Caller: "next", Target: "a", Began: lost}, false},
+		"a stop after a gap":                 {gap, call(StopContainer, "a", 0), false},
+		"a creation":                         {gap, call(CreateContainer, "", 0), false},
+		"a sandbox's stop":                   {gap, call(StopSandbox, "s", time.Minute), true},
+		"one much later":                     {gap, call(StopSandbox, "s", time.Hour), false},
 	} {
 		if c.call.Follows(c.loss) != c.want {
 			t.Errorf("%s: want %t", name, c.want)

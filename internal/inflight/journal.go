@@ -24,6 +24,12 @@ type Journal string
 // Beside returns the journal of the proxies that serve a socket.
 func Beside(socket string) Journal { return Journal(socket + ".calls") }
 
+// Used reports whether a proxy has served the socket since the boot.
+func (j Journal) Used() bool {
+	_, err := os.Stat(j.traces())
+	return err == nil
+}
+
 // Path names a file in the journal's folder.
 func (j Journal) Path(name string) string { return filepath.Join(string(j), name) }
 
@@ -45,6 +51,8 @@ type Trace struct {
 	Client   uint64 `json:"client,omitempty"`
 	Stream   uint32 `json:"stream,omitempty"`
 	Exchange uint64 `json:"exchange,omitempty"`
+	// Unsent is the request's last byte, which waits for the runtime's first word.
+	Unsent []byte `json:"unsent,omitempty"`
 	// Deadline is the caller's, if it has one.
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Method and Outline describe it to an operator.

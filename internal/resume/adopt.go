@@ -12,9 +12,11 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http2"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -24,12 +26,10 @@ import (
 )
 
 const (
-	// pingWait is how long a kubelet's calls stand still if it does not answer.
-	pingWait = 10 * time.Second
+	// pingWait is how long a kubelet has to answer a ping that it has read.
+	pingWait = 5 * time.Second
 	// hangUpWait is how long it has to close a connection on which all is answered.
 	hangUpWait = 5 * time.Second
-	// windowWait is how long it takes to make room for a large reply, once it has read its length.
-	windowWait = 250 * time.Millisecond
 	// lookBack is how many calls before a traced one may still be open: many minutes' worth,
 	// where the kubelet gives each two. An older one fails when the connection ends.
 	lookBack = 1 << 15
@@ -41,8 +41,11 @@ type Adopted struct {
 	// Context ends when the caller leaves.
 	Context context.Context
 
-	leave func()
-	conn  *adoptedConn
+	leave, lose func()
+	conn        *adoptedConn
+	// granted is the room that the caller has added for the reply. grew tells of more.
+	granted atomic.Int64
+	grew    chan struct{}
 }
 
 // adoptedConn is a kubelet's connection that takes no new call.
@@ -54,16 +57,18 @@ type adoptedConn struct {
 	open    sync.WaitGroup
 }
 
-// Adopt takes up sockets, and the traces of the calls on them. Each call must be answered. It tells lost
-// of each call that cannot be, of each process that has crashed, and of a connection that is of no more use.
+// Adopt takes up sockets, and the traces of the calls on them. Each call must be answered.
+// It tells lost of each whose caller gets an error that the runtime did not send.
 func (s *Set) Adopt(files []*os.File, lost func(state.Trace)) (calls []*Adopted) {
 	conns, exchanges := s.sort(files)
 	for _, entry := range s.Journal.Adopt() {
-		if entry.Method == "" { // it is no call's
-			s.keepUntilExpired(entry, lost)
+		if entry.Method == "" { // it is a crashed process's, and counts towards a loop
+			if entry.Leave(); entry.Expired(inflight.Now()) {
+				entry.End()
+			}
 			continue
 		}
-		a := &Adopted{conn: conns[entry.Client]}
+		a := &Adopted{conn: conns[entry.Client], lose: func() { lost(entry.Trace.Trace) }, grew: make(chan struct{}, 1)}
 		if a.Context, a.leave = context.WithCancel(context.Background()); !entry.Deadline.IsZero() {
 			a.Context, a.leave = context.WithTimeout(context.Background(), entry.Deadline.Sub(inflight.Now()))
 		}
@@ -71,12 +76,10 @@ func (s *Set) Adopt(files []*os.File, lost func(state.Trace)) (calls []*Adopted)
 		if socket := exchanges[entry.Exchange]; socket != nil {
 			delete(exchanges, entry.Exchange)
 			s.Store(socket)
-			exchange = cri.AdoptExchange(socket)
-		}
-		if a.conn == nil || exchange == nil {
-			s.lose(entry.Trace.Trace, lost)
+			exchange = cri.AdoptExchange(socket, entry.Unsent)
 		}
 		if a.conn == nil {
+			a.lose()
 			a.leave()
 		} else {
 			a.conn.calls[entry.Stream] = a
@@ -90,7 +93,7 @@ func (s *Set) Adopt(files []*os.File, lost func(state.Trace)) (calls []*Adopted)
 		shutDown(socket)
 	}
 	for _, conn := range conns {
-		s.adopted.Go(func() { s.serve(conn, lost) })
+		s.adopted.Go(func() { s.serve(conn) })
 	}
 	return calls
 }
@@ -122,34 +125,8 @@ func (s *Set) sort(files []*os.File) (map[uint64]*adoptedConn, map[uint64]*net.U
 	return conns, exchanges
 }
 
-// keepUntilExpired is for the trace of a process's life, or of an earlier loss.
-func (s *Set) keepUntilExpired(entry inflight.Entry, lost func(state.Trace)) {
-	switch t := entry.Trace.Trace; {
-	case t.Expired(inflight.Now()):
-		entry.End()
-	case !t.Lost.IsZero():
-		entry.Leave()
-		lost(t)
-	case s.lose(t, lost):
-		entry.End()
-	default:
-		entry.Leave()
-	}
-}
-
-// lose reports whether the loss matters. It then leaves a trace of it, as this process may not last.
-func (s *Set) lose(t state.Trace, lost func(state.Trace)) bool {
-	if t.Lost = inflight.Now(); !t.Harms(t.Lost) {
-		return false
-	}
-	entry, _ := s.Journal.Begin(inflight.Trace{Trace: t}) // the next call reports a failure
-	entry.Leave()
-	lost(t)
-	return true
-}
-
 // serve sends the kubelet to a new connection, and watches this one until its calls are answered.
-func (s *Set) serve(c *adoptedConn, lost func(state.Trace)) {
+func (s *Set) serve(c *adoptedConn) {
 	defer c.Close()
 	in := bufio.NewReader(c.socket)
 	if err := c.ping(in); err == nil {
@@ -162,10 +139,7 @@ func (s *Set) serve(c *adoptedConn, lost func(state.Trace)) {
 		c.watch(in)
 	} else if !s.Released() {
 		for _, a := range c.calls {
-			s.lose(a.Trace.Trace, lost)
-		}
-		if errors.Is(err, os.ErrDeadlineExceeded) { // calls that nobody has read are about to fail
-			s.lose(state.Trace{Verb: state.Serve, Began: inflight.Now()}, lost)
+			a.lose()
 		}
 	}
 	for _, a := range c.calls {
@@ -176,20 +150,31 @@ func (s *Set) serve(c *adoptedConn, lost func(state.Trace)) {
 // ping skips whatever the last process had not read, up to the end of a frame. The
 // settings are for a kubelet that was still waiting for that process's first word.
 func (c *adoptedConn) ping(in *bufio.Reader) error {
-	_ = c.SetDeadline(time.Now().Add(pingWait)) // fails only once it is closed
-	defer c.SetDeadline(time.Time{})            //nolint:errcheck // likewise
+	defer c.SetReadDeadline(time.Time{}) //nolint:errcheck // fails only once it is closed
 	token, heard := rand.Uint64(), uint64(0)
 	c.send(func(w *http2.Framer) {
 		_, _ = w.WriteSettings(), w.WritePing(false, [8]byte(binary.BigEndian.AppendUint64(nil, token)))
 	})
 	for heard != token {
+		// A kubelet that stands still is waited for. One that reads and does not answer has had half a frame.
+		unread := c.hasUnread()
+		_ = c.SetReadDeadline(time.Now().Add(pingWait))
 		next, err := in.ReadByte()
-		if err != nil {
+		if err == nil {
+			heard = heard<<8 | uint64(next)
+		} else if !unread || !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
-		heard = heard<<8 | uint64(next)
 	}
 	return nil
+}
+
+func (c *adoptedConn) hasUnread() (unread bool) {
+	cri.Control(c.socket, func(fd int) {
+		n, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+		unread = n > 0
+	})
+	return unread
 }
 
 // refuseUntraced has gRPC repeat those calls on a new connection. It ignores the refusal of a stream that has ended.
@@ -211,8 +196,17 @@ func (c *adoptedConn) refuseUntraced() {
 func (c *adoptedConn) watch(in *bufio.Reader) {
 	frames := http2.NewFramer(nil, in)
 	for frame, err := frames.ReadFrame(); err == nil; frame, err = frames.ReadFrame() {
-		if a := c.calls[frame.Header().StreamID]; a != nil && frame.Header().Type == http2.FrameRSTStream {
+		a := c.calls[frame.Header().StreamID]
+		if a == nil {
+			continue
+		}
+		switch f := frame.(type) {
+		case *http2.RSTStreamFrame:
 			a.leave()
+		case *http2.WindowUpdateFrame:
+			if a.granted.Add(int64(f.Increment)); len(a.grew) == 0 {
+				a.grew <- struct{}{}
+			}
 		}
 	}
 }
@@ -240,27 +234,42 @@ func (a *Adopted) Answer(reply cri.Raw, err error) {
 	case <-a.Context.Done():
 		return
 	}
-	head, tail := []string{":status", "200", "content-type", "application/grpc"}, cri.StatusHeaders(err)
-	switch body := cri.Envelope(reply); {
+	if status.Code(err) == codes.Unavailable {
+		a.lose()
+	}
+	switch {
 	case errors.Is(err, cri.ErrUnsent):
 		a.conn.send(func(w *http2.Framer) { _ = w.WriteRSTStream(a.Stream, http2.ErrCodeRefusedStream) })
 	case err != nil:
-		a.conn.send(func(w *http2.Framer) { cri.WriteHeaders(w, a.Stream, true, append(head, tail...)) })
-	case len(body) <= maxHeld:
 		a.conn.send(func(w *http2.Framer) {
-			cri.WriteHeaders(w, a.Stream, false, head)
-			cri.WriteData(w, a.Stream, body)
-			cri.WriteHeaders(w, a.Stream, true, tail)
+			cri.WriteHeaders(w, a.Stream, true, slices.Concat(replyHeaders, cri.StatusHeaders(err)))
 		})
 	default:
+		a.sendReply(cri.Envelope(reply))
+	}
+}
+
+var replyHeaders = []string{":status", "200", "content-type", "application/grpc"}
+
+// sendReply writes as much at a time as the caller has room for.
+func (a *Adopted) sendReply(body []byte) {
+	for sent := 0; ; {
+		end := min(len(body), cri.FirstWindow+int(a.granted.Load()))
 		a.conn.send(func(w *http2.Framer) {
-			cri.WriteHeaders(w, a.Stream, false, head)
-			cri.WriteData(w, a.Stream, body[:maxHeld])
+			if sent == 0 {
+				cri.WriteHeaders(w, a.Stream, false, replyHeaders)
+			}
+			if cri.WriteData(w, a.Stream, body[sent:end]); end == len(body) {
+				cri.WriteHeaders(w, a.Stream, true, cri.StatusHeaders(nil))
+			}
 		})
-		time.Sleep(windowWait)
-		a.conn.send(func(w *http2.Framer) {
-			cri.WriteData(w, a.Stream, body[maxHeld:])
-			cri.WriteHeaders(w, a.Stream, true, tail)
-		})
+		if sent = end; sent == len(body) {
+			return
+		}
+		select {
+		case <-a.grew:
+		case <-a.Context.Done():
+			return
+		}
 	}
 }

@@ -72,13 +72,13 @@ func (s *Set) Accept(socket *net.UnixConn) *Client {
 	return c
 }
 
-// Begin traces a call, and then sends its request if it has an exchange. ctx is the server's for the call, if it has a client.
+// Begin traces a call, which must not have had its effect yet. ctx is the server's for the call, if it has a client.
 func (s *Set) Begin(ctx context.Context, t inflight.Trace, client *Client, exchange *cri.Exchange) (*Call, error) {
 	if client != nil {
 		t.Client, t.Stream = client.Inode, StreamOf(ctx)
 	}
 	if exchange != nil {
-		t.Exchange = inodeOf(exchange.Socket)
+		t.Exchange, t.Unsent = inodeOf(exchange.Socket), exchange.Unsent()
 		s.Store(exchange.Socket)
 	}
 	s.mu.Lock()
@@ -92,9 +92,6 @@ func (s *Set) Begin(ctx context.Context, t inflight.Trace, client *Client, excha
 	entry, err := s.Journal.Begin(t)
 	if err != nil {
 		s.Untraced(err)
-	}
-	if exchange != nil {
-		exchange.Send()
 	}
 	return s.add(entry, client, exchange), nil
 }

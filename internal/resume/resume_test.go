@@ -3,6 +3,7 @@ package resume
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -62,6 +63,38 @@ type node struct {
 	set      atomic.Pointer[Set]
 	reads    chan struct{}
 	lost     chan state.Trace
+	// While kubeletRuns or runtimeRuns is locked, that one reads nothing.
+	kubeletRuns, runtimeRuns sync.RWMutex
+	stopRuntime func()
+}
+
+// freezable takes what it has read only while its owner runs.
+type freezable struct {
+	net.Conn
+	runs *sync.RWMutex
+}
+
+func (c freezable) Read(p []byte) (int, error) {
+	raw, _ := c.Conn.(*net.UnixConn).SyscallConn()
+	_ = raw.Read(func(fd uintptr) bool {
+		_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+		return !errors.Is(err, syscall.EAGAIN)
+	})
+	c.runs.RLock()
+	defer c.runs.RUnlock()
+	return c.Conn.Read(p)
+}
+
+type freezableListener struct {
+	net.Listener
+	runs *sync.RWMutex
+}
+
+func (l freezableListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	l.runs.RLock()
+	defer l.runs.RUnlock()
+	return conn, err
 }
 
 func newNode(t *testing.T) *node {
@@ -76,7 +109,8 @@ func newNode(t *testing.T) *node {
 	runtimeapi.RegisterRuntimeServiceServer(server, n.runtime)
 	listener, err := net.Listen("unix", filepath.Join(dir, "runtime"))
 	must(t, err)
-	go func() { _ = server.Serve(listener) }()
+	go func() { _ = server.Serve(freezableListener{listener, &n.runtimeRuns}) }()
+	n.stopRuntime = server.Stop
 	t.Cleanup(server.Stop)
 
 	n.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(dir, "proxy")})
@@ -84,7 +118,11 @@ func newNode(t *testing.T) *node {
 	t.Cleanup(func() { _ = n.listener.Close() })
 	n.start(nil)
 	go n.accept()
-	conn, err := grpc.NewClient("unix://"+n.listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("passthrough:///proxy", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			conn, err := net.Dial("unix", n.listener.Addr().String())
+			return freezable{conn, &n.kubeletRuns}, err
+		}))
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	n.kubelet = runtimeapi.NewRuntimeServiceClient(conn)
@@ -227,6 +265,66 @@ func TestACallWhoseExchangeIsGoneFailsAndCountsAsLost(t *testing.T) {
 	n.start(sockets[:1])
 	if _, err := result(); status.Code(err) != codes.Unavailable || (<-n.lost).Verb != state.Hook {
 		t.Errorf("the call ended with %v", err)
+	}
+}
+
+func TestACallThatTheRuntimeLostBetweenTwoProcessesCountsAsLost(t *testing.T) {
+	n := newNode(t)
+	result := n.exec(t.Context(), "", 1)
+	sockets := n.set.Load().Release()
+	n.stopRuntime()
+	n.start(sockets)
+	if _, err := result(); status.Code(err) != codes.Unavailable || (<-n.lost).Verb != state.Hook {
+		t.Errorf("the call ended with %v", err)
+	}
+}
+
+func TestAKubeletThatStandsStillGetsItsReplies(t *testing.T) {
+	t.Parallel()
+	for name, adoptedFirst := range map[string]bool{"as its connection is adopted": false, "as a large reply comes": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			result := n.exec(t.Context(), "", 2<<20)
+			if adoptedFirst {
+				n.start(n.set.Load().Release())
+				n.reads <- struct{}{}
+				_, err := n.kubelet.Version(t.Context(), &runtimeapi.VersionRequest{})
+				must(t, err)
+			}
+			n.kubeletRuns.Lock()
+			if !adoptedFirst {
+				n.start(n.set.Load().Release())
+			}
+			close(n.runtime.released)
+			time.AfterFunc(pingWait+time.Second, n.kubeletRuns.Unlock)
+			if got, err := result(); got != 2<<20 {
+				t.Errorf("got %d bytes and %v", got, err)
+			}
+		})
+	}
+}
+
+func TestACallToARuntimeThatStandsStillIsSentOnceByWhicheverProcessIsThere(t *testing.T) {
+	n := newNode(t)
+	close(n.runtime.released)
+	n.runtimeRuns.Lock()
+	ended := make(chan error)
+	go func() {
+		_, err := n.kubelet.ExecSync(t.Context(), &runtimeapi.ExecSyncRequest{})
+		ended <- err
+	}()
+	for set, traced := n.set.Load(), 0; traced == 0; time.Sleep(time.Millisecond) {
+		set.mu.Lock()
+		traced = len(set.calls)
+		set.mu.Unlock()
+	}
+	for range 5 {
+		n.start(n.set.Load().Release())
+	}
+	n.runtimeRuns.Unlock()
+	if err := <-ended; err != nil || len(n.runtime.arrived) != 1 {
+		t.Errorf("the runtime had it %d times, and it ended with %v", len(n.runtime.arrived), err)
 	}
 }
 

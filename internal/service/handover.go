@@ -96,7 +96,9 @@ func (s *service) handOver(environment []string) error {
 	}
 	defer successor.Close()
 	was := s.settings.Load()
-	if err = successor.hear(sayReady, readyWait); err == nil {
+	err = successor.hear(sayReady, readyWait)
+	retired := err == nil
+	if retired {
 		if err := s.retire(); err != nil {
 			return errors.Join(err, process.Kill())
 		}
@@ -110,6 +112,10 @@ func (s *service) handOver(environment []string) error {
 	}
 	_ = process.Kill()               // it may have ended
 	_ = successor.hear("", openWait) // with its end of the pair, it lets go of the ledger
+	if retired {
+		// A connection that only the successor had accepted would stay open in the store, with nobody to serve it.
+		s.notify("FDSTOREREMOVE=1\nFDNAME=" + storedName)
+	}
 	if was == nil || s.replace(*was) != nil {
 		s.settled = false
 		s.serveBest()
@@ -131,7 +137,7 @@ func (s *service) letServe(successor *peer) error {
 	if gone := <-taken; err != nil {
 		return err
 	} else if !gone {
-		s.answerLeftovers()
+		s.servers.Go(answerLeftovers(s.ctx, s.socketPath, s.sockets, s.store))
 	}
 	for _, socket := range s.sockets {
 		_ = socket.Close()

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -44,21 +45,21 @@ func (s *service) store(socket syscall.Conn) {
 	}
 }
 
-// answerLeftovers passes the runtime's replies on, if a successor has not taken the calls.
-func (s *service) answerLeftovers() {
-	set := &resume.Set{Journal: inflight.Beside(s.socketPath), Store: s.store}
+// answerLeftovers passes the runtime's replies on, for a successor that has not taken the calls. It returns a wait for the last.
+func answerLeftovers(ctx context.Context, socketPath string, sockets []*os.File, store func(syscall.Conn)) (wait func()) {
+	set := &resume.Set{Journal: inflight.Beside(socketPath), Store: store}
 	var calls sync.WaitGroup
-	for _, a := range set.Adopt(s.sockets, func(state.Trace) {}) {
+	for _, a := range set.Adopt(sockets, func(state.Trace) {}) {
 		calls.Go(func() {
 			reply, _, err := a.Await(a.Context)
 			a.Answer(reply, err)
 		})
 	}
-	s.servers.Go(func() {
-		defer context.AfterFunc(s.ctx, func() { set.Release() })()
+	return func() {
+		defer context.AfterFunc(ctx, func() { set.Release() })()
 		calls.Wait()
 		set.AwaitClients()
-	})
+	}
 }
 
 // leaveToHolder starts a process outside the unit, which holds the sockets until the next proxy starts.
@@ -91,12 +92,26 @@ func Hold(ctx context.Context, socketPath string) error {
 		return err
 	}
 	sockets := resume.Collect(journal)
-	// The kubelet's next call would have had systemd start the proxy, but now waits on its old connection.
-	if conn, err := net.Dial("unix", socketPath); err == nil {
-		_ = conn.Close()
-	}
-	ctx, cancel := context.WithTimeout(ctx, holdWait)
+	holding, cancel := context.WithTimeout(ctx, holdWait)
 	defer cancel()
-	offer.Give(ctx, sockets)
+	go func() {
+		awaitGreeting(holding, socketPath)
+		cancel()
+	}()
+	if !offer.Give(holding, sockets) && errors.Is(holding.Err(), context.Canceled) {
+		answerLeftovers(ctx, socketPath, sockets, func(syscall.Conn) {})()
+	}
 	return nil
+}
+
+// awaitGreeting returns once a proxy serves the socket. It has systemd start one, as the kubelet's
+// next call would have, if that did not wait on its old connection.
+func awaitGreeting(ctx context.Context, socketPath string) {
+	for greeted := false; !greeted && sleep(ctx, 10*time.Millisecond); {
+		if conn, err := net.Dial("unix", socketPath); err == nil {
+			_, err = conn.Read(make([]byte, 1))
+			greeted = err == nil
+			_ = conn.Close()
+		}
+	}
 }
