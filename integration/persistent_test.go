@@ -158,8 +158,7 @@ func TestKubeletTearsDownVolumesThatCanBeUnpublishedOnlyOnce(t *testing.T) {
 		n.Open("end")
 		awaitExit(n, "claim", "inline", "staged")
 		if n.Protected {
-			awaitReclaimed(n, "staged")
-			for _, pod := range []string{"claim", "inline"} {
+			for _, pod := range []string{"claim", "inline", "staged"} {
 				awaitStuck(n, pod, "only the kubelet can unmount it")
 				expect(t, "the mounts of "+pod, len(n.Mounts(uids[pod])), 1)
 			}

@@ -42,7 +42,7 @@ func (p *pod) deleted() bool { return p.gone() && p.owned() }
 // shows reports whether the caller sees a tombstone for r, if the runtime lacks it.
 func (p *pod) shows(r *Record, to Caller) bool {
 	// A tombstone says that the container ran and has ended. Neither may be known to be false, or about to be.
-	if !r.evidence || r.Wire == nil || p.deleted() || r.presence == missingButAlive || p.awaitsStart(r) || p.runsAgain(r) {
+	if !r.evidence || r.Wire == nil || p.deleted() || r.presence == missingButAlive || p.awaitsStart(r) || p.runsAgain(r) || p.mayBackOff(r, to) {
 		return false
 	}
 	if r.Hidden() && (to == Other || r.hidden == hidden(to) && !r.arriving || p.gone() || p.APIPhase.Terminal() || p.inferred(r)) {

@@ -24,6 +24,7 @@ type objection struct {
 
 func (s *step) runSandbox(c Call) {
 	born := s.Born
+	s.stops = stops{} // even if it is refused
 	if s.owned() && s.gone() {
 		s.ListedIn = "" // the call outranks the old proof: it takes a new one to make the pod gone again
 		s.comeBack("the kubelet asks for a sandbox")
@@ -59,7 +60,7 @@ func (s *step) runSandbox(c Call) {
 	if s.retire(func(r *Record) bool { return unseen(r) || isInit(r) && !r.MayRun() || r.Lost() && !above }) || !s.Born.Equal(born) {
 		s.sync(BeforeForwarding)
 	}
-	s.Valves, s.Forgotten, s.stops = nil, false, stops{}
+	s.Valves, s.Forgotten = nil, false
 	s.note("sandbox", fmt.Sprintf("attempt %d asked for", c.Attempt))
 }
 

@@ -47,7 +47,7 @@ func (s *step) observe() {
 
 // deletedUnseen is for an adopted pod whose directory was never seen. The kubelet makes that before the
 // first sandbox, and keeps it until the pod is deleted. With no source to agree, someone else may
-// have taken it, so the runtime must have nothing left, and the kubelet must have collected whatever ran.
+// have taken it, so the runtime must have nothing left.
 func (p *pod) deletedUnseen() bool {
 	node := p.node
 	adopted := p.Origin != "" && p.Cgroup == "" // only RunPodSandbox tells that
@@ -57,8 +57,7 @@ func (p *pod) deletedUnseen() bool {
 	if p.newestSandbox() == nil || p.has((*Record).isReady) || p.running() {
 		return false
 	}
-	collected := p.newestSandbox().hiddenByKubelet() || !p.has((*Record).isRun)
-	return node.Disowns(p.UID) || collected && !p.has((*Record).isPresent)
+	return node.Disowns(p.UID) || !p.has((*Record).isPresent)
 }
 
 func (s *step) observeRecords() {

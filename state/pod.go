@@ -44,8 +44,8 @@ type pod struct {
 	APIReason string `json:"apiReason,omitempty"`
 	// InPodsAPI means that the kubelet's own Pods API has listed the pod.
 	InPodsAPI bool `json:"inPodsAPI,omitempty"`
-	// Restarts has, for each container that the kubelet has restarted, the least policy that explains it.
-	Restarts map[string]RestartPolicy `json:"restarts,omitempty"`
+	// Restarts has, by name, the containers that the kubelet has restarted.
+	Restarts map[string]Restarted `json:"restarted,omitempty"`
 
 	Sealed    bool `json:"sealed,omitempty"`
 	Forgotten bool `json:"forgotten,omitempty"`

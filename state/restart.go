@@ -19,7 +19,7 @@ func (p *pod) runsAgain(r *Record) bool {
 	spec := p.decidingSpec()
 	switch {
 	case spec == nil:
-		return p.Restarts[r.Name] == Always || p.Restarts[r.Name] == OnFailure && (code != 0 || r.cause != ownExit)
+		return p.restartedAfterSuch(r)
 	case slices.Contains(spec.Sidecars, r.Name):
 		_, terminal := p.specVerdict()
 		return !terminal
@@ -42,6 +42,36 @@ func (r *Record) initialized() bool {
 	return r.State == Exited && r.ExitCode == 0 && r.Reason != "OOMKilled"
 }
 
+// Restarted is the kinds of ending after which a kubelet has restarted a container.
+type Restarted struct {
+	Success bool `json:"success,omitempty"`
+	// Failures counts up to two.
+	Failures int `json:"failures,omitempty"`
+	// Stop says little of the policy: a new image restarts a container under any.
+	Stop bool `json:"stop,omitempty"`
+	// Code is that of the last failure, and By is the last such kubelet.
+	Code int32  `json:"code,omitempty"`
+	By   Caller `json:"by,omitempty"`
+}
+
+func (p *pod) restartedAfterSuch(r *Record) bool {
+	after := p.Restarts[r.Name]
+	switch code, _, _ := r.Result(); {
+	case p.Spec != nil: // it may have a rule for each code
+		return after.Success && code == 0 || after.Failures > 0 && code == after.Code
+	case r.stoppedBy != "":
+		return after.Success || after.Failures > 0 || after.Stop
+	}
+	return after.Success || after.Failures > 0 && !r.initialized()
+}
+
+// mayBackOff is for the first success of a container that has failed again and again. With no spec nothing
+// tells whether it runs again. A back-off is in one kubelet's memory, so a tombstone holds up no other.
+func (p *pod) mayBackOff(r *Record, in Caller) bool {
+	after := p.Restarts[r.Name]
+	return p.Spec == nil && r.Kind == Container && p.goesOn() && after.Failures > 1 && in != Other && in == after.By
+}
+
 // learnRestart takes in a kubelet's request for a container. If that kubelet sees
 // an ended run of it in the same sandbox, it is restarting it knowingly.
 func (s *step) learnRestart(c Call) {
@@ -49,17 +79,22 @@ func (s *step) learnRestart(c Call) {
 	if r == nil || c.Caller == Other || r.SandboxID != c.Target || r.State != Exited || r.Lost() && !s.shows(r, c.Caller) {
 		return
 	}
-	if r.cause == ownExit && r.initialized() {
-		s.restartsAtLeast(c.Name, Always)
-	} else {
-		s.restartsAtLeast(c.Name, OnFailure)
+	after := s.Restarts[c.Name]
+	switch after.By = c.Caller; {
+	case r.stoppedBy != "" || r.cause != ownExit && r.initialized():
+		after.Stop = true
+	case r.initialized():
+		after.Success = true
+	default:
+		after.Failures, after.Code = min(2, after.Failures+1), r.ExitCode
 	}
+	s.noteRestarted(c.Name, after)
 }
 
-func (s *step) restartsAtLeast(name string, policy RestartPolicy) {
-	if known := s.Restarts[name]; known != Always && known != policy {
+func (s *step) noteRestarted(name string, after Restarted) {
+	if s.Restarts[name] != after {
 		s.Restarts = maps.Collect(maps.All(s.Restarts))
-		s.Restarts[name] = policy
+		s.Restarts[name] = after
 	}
 }
 

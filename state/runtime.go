@@ -42,8 +42,8 @@ func (in Adopted) apply(s *step) {
 	if in.Pod != nil && s.newestSandbox() == r {
 		s.identify(*in.Pod)
 	}
-	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() {
-		s.restartsAtLeast(status.Name, OnFailure)
+	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() && s.Restarts[status.Name] == (Restarted{}) {
+		s.noteRestarted(status.Name, Restarted{Failures: 1, Code: status.ExitCode})
 	}
 	StatusRead{Asked: *r, Status: status}.apply(s)
 }

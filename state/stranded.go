@@ -109,20 +109,24 @@ type stops struct {
 // stopsOfAHungPod is more than a pod that ends gets: one as the kubelet sees its sandbox die, and one as it ends the pod.
 const stopsOfAHungPod = 3
 
-// watchHang is for a pod whose spec cannot name the containers that it waits for. The kubelet
-// stops the sandbox of a hung pod at each sync. If it is shown nothing, it starts the pod afresh.
+// watchHang is for a pod that gets no NeverStarted container: its spec is unknown, or a lost container may still run.
+// The kubelet stops the sandbox of a hung pod at each sync. If it is shown nothing, it starts the pod afresh.
 func (s *step) watchHang(c Call) {
 	sandbox := s.newestSandbox()
-	shown := func(r *Record) bool { return r.Kind == Container && r.presence == lost && s.shows(r, c.Caller) }
-	if c.Verb != Stop || c.Caller == Other || c.Observe || s.decidingSpec() != nil || s.APIPhase.Terminal() ||
-		sandbox == nil || sandbox.ID != c.Target || sandbox.isReady() || !s.has(shown) {
+	shown := func(r *Record) bool { return r.Kind == Container && r.Lost() && s.shows(r, c.Caller) }
+	unproven := s.has(func(r *Record) bool { return r.presence == missing })
+	if c.Verb != Stop || c.Caller == Other || c.Observe || s.decidingSpec() != nil && !unproven || s.APIPhase.Terminal() ||
+		sandbox == nil || sandbox.ID != c.Target || !s.has(shown) {
 		return
+	}
+	if !sandbox.tornDown && !sandbox.Lost() {
+		return // the kubelet repeats a stop that fails, whatever it makes of the pod
 	}
 	if s.stops.by != c.Caller {
 		s.stops = stops{by: c.Caller}
 	}
 	if s.stops.n++; s.stops.n >= stopsOfAHungPod {
-		s.retire(func(r *Record) bool { return r.Kind == Container && r.presence == lost })
+		s.retire(func(r *Record) bool { return r.Kind == Container && r.Lost() })
 		s.sync(BeforeForwarding)
 		s.note(EventStranded, "dropped its tombstones, as the kubelet neither ends it nor starts it again")
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 )
@@ -25,9 +24,6 @@ var (
 	proxyFaults = []fault{crash, reload, restart, stopAndStart, socketRestart}
 	nodeFaults  = []fault{kubeletKill, runtimeKill}
 )
-
-// cancelWait is how long calls get to end with their kubelet. One that is carried through does not.
-const cancelWait = 2 * time.Second
 
 // strike has a fault hit calls that are held, and lets them go on.
 func (s *stage) strike(f fault, held []*point) {
@@ -60,9 +56,6 @@ func (s *stage) strike(f fault, held []*point) {
 		if n.Protected {
 			signal(syscall.SIGCONT)
 		}
-		node.Within(cancelWait, func() bool { return !slices.ContainsFunc(held, isHeld) })
-		release()
-		n.Await("the runtime to end its calls", func() bool { return !slices.ContainsFunc(held, isHeld) })
 		n.Resume(node.Kubelet)
 	case runtimeKill:
 		n.Must(n.Process(node.Runtime).Signal(syscall.SIGSTOP))
@@ -75,9 +68,7 @@ func (s *stage) strike(f fault, held []*point) {
 	}
 	// Whoever is there now has its turn while the calls are still held.
 	s.tap.lists.Store(0)
-	if slices.Contains(proxyFaults, f) {
-		node.Within(lull, s.tap.isQuiet)
-	}
+	node.Within(lull, s.tap.isQuiet)
 	release()
 }
 

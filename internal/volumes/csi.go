@@ -112,7 +112,7 @@ const (
 
 // unpublish leaves vol_data.json, from which the returning kubelet learns what to unpublish again and to
 // unstage. So it first tries what the plugin will be asked then: a target at which nothing is
-// published. A plugin remembers a staged volume. Any other it may forget, so the trial names none that it knows.
+// published. The plugin may have forgotten the volume by then, so the first trial names none that it knows.
 func unpublish(ctx context.Context, root string, pod *dir, v Volume) error {
 	plugin, err := csi.Find(ctx, filepath.Join(root, "plugins_registry"), v.data.Driver)
 	if err != nil {
@@ -123,18 +123,20 @@ func unpublish(ctx context.Context, root string, pod *dir, v Volume) error {
 	target := func(name string) string {
 		return filepath.Join(root, "pods", filepath.Base(pod.path), filepath.Dir(v.path), name, targetDir)
 	}
-	handle := v.data.Handle
-	if !v.staged {
-		handle = "csi-" + digest(trialName)
+	handles := []string{"csi-" + digest(trialName)}
+	if v.staged {
+		handles = append(handles, v.data.Handle)
 	}
 	trial, cancel := context.WithTimeout(ctx, trialWait)
 	defer cancel()
-	switch err := plugin.Unpublish(trial, handle, target(trialName)); status.Code(err) {
-	case codes.OK:
-	case codes.NotFound, codes.InvalidArgument, codes.FailedPrecondition:
-		return ErrOnlyOnce
-	default:
-		return err
+	for _, handle := range handles {
+		switch err := plugin.Unpublish(trial, handle, target(trialName)); status.Code(err) {
+		case codes.OK:
+		case codes.NotFound, codes.InvalidArgument, codes.FailedPrecondition:
+			return ErrOnlyOnce
+		default:
+			return err
+		}
 	}
 	if err := plugin.Unpublish(ctx, v.data.Handle, target(v.name())); err != nil {
 		return err
@@ -143,7 +145,11 @@ func unpublish(ctx context.Context, root string, pod *dir, v Volume) error {
 	if len(left) > 0 {
 		return fmt.Errorf("plugin %s has unpublished it, but it is still mounted", v.data.Driver)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	// As the kubelet does. Its call then meets no target, like the trial.
+	return pod.in(v.path, func(d *dir) error { return d.rmdir(targetDir) })
 }
 
 // RemoveDamaged removes a CSI volume's folder that holds only a damaged

@@ -100,7 +100,8 @@ func TestAVolumeStaysIfItsPluginWouldFailASecondCall(t *testing.T) {
 		"strict":                   {&plugin{strict: true}, "handle", "Persistent", true, ErrOnlyOnce},
 		"forgets an inline one":    {&plugin{knows: inline}, inline, "Ephemeral", false, ErrOnlyOnce},
 		"may forget":               {&plugin{knows: "handle"}, "handle", "Persistent", false, ErrOnlyOnce},
-		"remembers what is staged": {&plugin{knows: "handle"}, "handle", "Persistent", true, nil},
+		"knows only what is staged": {&plugin{knows: "handle"}, "handle", "Persistent", true, ErrOnlyOnce},
+		"lenient": {&plugin{}, "handle", "Persistent", true, nil},
 	} {
 		t.Run(name[:3], func(t *testing.T) {
 			n := newNode(t)
@@ -115,7 +116,7 @@ func TestAVolumeStaysIfItsPluginWouldFailASecondCall(t *testing.T) {
 			if err := TearDown(t.Context(), n.root, uid, volumes[0]); !errors.Is(err, tc.want) {
 				t.Errorf("%s: TearDown = %v, want %v", name, err, tc.want)
 			}
-			n.expect(tc.want != nil, csiDir+"data/mount/file")
+			n.expect(tc.want != nil, csiDir+"data/mount")
 			n.expect(true, csiDir+"data/vol_data.json")
 		})
 	}
