@@ -195,7 +195,11 @@ func TestLivePodKeepsItsRulesThoughALostSandboxHadItsAddress(t *testing.T) {
 		n.AddStatic(node.NewPod("web", always, node.Forever), node.NewPod("other", always, node.Forever))
 		n.AwaitPhase(running, "web", "other")
 
+		// One lease outlives the reboot, and so gets its DEL.
+		const kept = "/run/leases/test/10.88.0.3"
+		lease := n.ReadFile(kept)
 		n.RebootWiped()
+		n.WriteFile(kept, lease)
 		n.RemoveStatic("other")
 		up()
 		n.AwaitRuns(2, "web")

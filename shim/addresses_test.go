@@ -31,7 +31,11 @@ func (r *rig) installPlugin(then ...string) (calls func() string) {
 }
 
 func cacheEntry(sandbox, uid, plugin string) string {
-	config := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, `{"cniVersion": "1.0.0", "name": "net", "plugins": [{"type": %q}]}`, plugin))
+	return entryWith(sandbox, uid, fmt.Sprintf(`{"type": %q}`, plugin))
+}
+
+func entryWith(sandbox, uid, plugin string) string {
+	config := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, `{"cniVersion": "1.0.0", "name": "net", "plugins": [%s]}`, plugin))
 	return fmt.Sprintf(`{"kind": "cniCacheV1", "containerId": %q, "config": %q, "ifName": "eth0", "networkName": "net", "netns": "/nonexistent",
 		"cniArgs": [["K8S_POD_UID", %q]], "result": {"cniVersion": "1.0.0", "ips": [{"address": "192.0.2.7/24"}]}}`, sandbox, config, uid)
 }
@@ -107,6 +111,29 @@ func (r *rig) loseSandbox(pod string) (entry string) {
 	entry = r.cache(id, cacheEntry(id, pod, "plugin"))
 	r.runtime.Lose(id)
 	return entry
+}
+
+func TestAnAddressThatHostLocalNoLongerLeasesToTheSandboxGetsNoDEL(t *testing.T) {
+	for name, change := range map[string]func(lease string) error{
+		"kept":   func(string) error { return nil },
+		"gone":   os.Remove,
+		"reused": func(lease string) error { return os.WriteFile(lease, []byte("other"), 0o600) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, withCNI)
+			id, leases := r.kubelet.run(staticPod("pod")), t.TempDir()
+			must(t, os.Mkdir(leases+"/net", 0o700))
+			must(t, os.WriteFile(leases+"/net/192.0.2.7", []byte(id+"\r\neth0"), 0o600))
+			r.cache(id, entryWith(id, "pod", fmt.Sprintf(`{"type": "plugin", "ipam": {"type": "host-local", "dataDir": %q}}`, leases)))
+			r.runtime.Lose(id)
+			r.awaitHeld("pod", "failed to find plugin")
+
+			must(t, change(leases+"/net/192.0.2.7"))
+			calls := r.installPlugin()
+			await(t, "the release", func() bool { return len(r.pod("pod").GetStuck()) == 0 })
+			expect(t, "a DEL", name == "kept", calls() != "")
+		})
+	}
 }
 
 // inNamespace gives an entry a network namespace that exists.

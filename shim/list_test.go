@@ -179,6 +179,7 @@ func TestAPodWhoseDirectoryHasGoneIsNotShown(t *testing.T) {
 
 func TestTheProxyLearnsWithNoClientAndThenWritesNothing(t *testing.T) {
 	r := newRig(t)
+	must(t, os.Mkdir(filepath.Join(r.cfg.KubeletRoot, "pods", "pod"), 0o700))
 	container := r.direct.start(r.direct.run(staticPod("pod")), "pod", "main")
 	await(t, "adoption", func() bool { return r.pod("pod").GetPhase() == "Running" })
 	r.runtime.Exit(container, 5)

@@ -2,11 +2,14 @@ package cni
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -33,6 +36,21 @@ func (c Cache) Reused(a Attachment) (bool, error) {
 	return false, err
 }
 
+// hasLostItsLeases is known only of host-local. The next sandbox may get a free address while a DEL is still at work.
+func (a Attachment) hasLostItsLeases() bool {
+	for _, plugin := range a.network.Plugins {
+		var config struct{ IPAM struct{ Type, DataDir string } }
+		if json.Unmarshal(plugin.Bytes, &config) != nil || config.IPAM.Type != "host-local" {
+			continue
+		}
+		return len(a.addresses) > 0 && !slices.ContainsFunc(a.addresses, func(address string) bool {
+			owner, err := os.ReadFile(filepath.Join(cmp.Or(config.IPAM.DataDir, "/var/lib/cni/networks"), a.network.Name, address))
+			return bytes.HasPrefix(owner, []byte(a.call.ContainerID)) || err != nil && !errors.Is(err, fs.ErrNotExist)
+		})
+	}
+	return false
+}
+
 // mentions spares each release the parsing of every entry.
 func (c Cache) mentions(name string, addresses []string) bool {
 	if c.checkFile(name) != nil {
@@ -44,12 +62,12 @@ func (c Cache) mentions(name string, addresses []string) bool {
 	})
 }
 
-// Release runs CNI DEL with the plugins in pluginDirs, unless the address is reused. Its success
+// Release runs CNI DEL with the plugins in pluginDirs, unless the address is reused or free. Its success
 // removes the entry. That has only the network's main file, so any further plugins are read from confDir.
 func (c Cache) Release(ctx context.Context, a Attachment, pluginDirs []string, confDir string) error {
 	if reused, err := c.Reused(a); err != nil {
 		return err
-	} else if reused {
+	} else if reused || a.hasLostItsLeases() {
 		return ErrNotHeld
 	}
 	network := *a.network
