@@ -32,6 +32,17 @@ func TestOneCommandNamesTheTrouble(t *testing.T) {
 	awaitLine("calls", `StopContainer +default/patient +patient +kubelet .* waiting`, n.LedgerCommand("calls")...)
 	hold := n.Hold(node.RuncKill, "hung")
 	n.Delete("hung")
+	hold.Await()
+
+	t.Log("meanwhile the network plugin breaks")
+	n.Run("rm", node.CNIPlugins+"/host-local")
+	n.WriteProgram(node.CNIPlugins+"/host-local", "#!/bin/sh\necho '{\"code\": 11, \"msg\": \"the address store is on fire\"}'; exit 1\n")
+	n.Create(node.NewPod("offline", always, node.Forever))
+	awaitLine("calls", `RunPodSandbox +default/offline .* kubelet .*on fire`, n.LedgerCommand("calls")...)
+	awaitLine("inspect", `failed call +RunPodSandbox: .*on fire`, n.LedgerCommand("inspect", "offline")...)
+	awaitLine("doctor", `warning +calls +\w+ in pod default/offline keeps failing: .*on fire`, doctor...)
+
+	t.Log("the stop that hangs has had its time")
 	awaitLine("calls", `StopContainer +default/hung +hung +kubelet .* STUCK`, n.LedgerCommand("calls")...)
 	awaitLine("doctor", `FAULT +calls +StopContainer of hung in pod default/hung has had no answer for \w+$`, doctor...)
 	expect(t, "stuck calls", n.Metric(proxyMetrics, "cri_ledger_stuck_calls"), 1)
@@ -41,14 +52,6 @@ func TestOneCommandNamesTheTrouble(t *testing.T) {
 	})
 	hold.Release()
 	awaitLine("inspect", `slow call +StopContainer of hung: took`, n.LedgerCommand("inspect", "hung")...)
-
-	t.Log("the network plugin is broken")
-	n.Run("rm", node.CNIPlugins+"/host-local")
-	n.WriteProgram(node.CNIPlugins+"/host-local", "#!/bin/sh\necho '{\"code\": 11, \"msg\": \"the address store is on fire\"}'; exit 1\n")
-	n.Create(node.NewPod("offline", always, node.Forever))
-	awaitLine("calls", `RunPodSandbox +default/offline .* kubelet .*on fire`, n.LedgerCommand("calls")...)
-	awaitLine("inspect", `failed call +RunPodSandbox: .*on fire`, n.LedgerCommand("inspect", "offline")...)
-	awaitLine("doctor", `warning +calls +\w+ in pod default/offline keeps failing: .*on fire`, doctor...)
 	if out := n.Run(n.LedgerCommand("calls")...); strings.Contains(out, "STUCK") {
 		t.Errorf("a call is stuck:\n%s", out)
 	}
