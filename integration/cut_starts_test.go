@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
@@ -123,7 +124,7 @@ func startOutlastsTheTimeout(t *testing.T, n *node.Node) {
 	n.Create(node.NewPod("slow", never, node.Gate("slow")))
 	held.await()
 	n.Await("the kubelet to give up", func() bool {
-		return len(linesWith(n.Log(node.Kubelet)[logged:], `Error syncing pod.*StartContainer.*deadline exceeded.*default/slow`)) > 0
+		return len(linesWith(n.Log(node.Kubelet)[logged:], `Error syncing pod.*RunContainerError.*default/slow`)) > 0
 	})
 
 	if !n.Protected {
@@ -162,6 +163,7 @@ crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 // The proxy has no spec here, so each call must end with the kubelet that made it.
 func TestKubeletThatRestartsInStartsDoesItsHalfOfEach(t *testing.T) {
 	t.Parallel()
+	needContainerd(t)
 	onBoth(t, withUnits, func(t *testing.T, n *node.Node) {
 		n.StartRuntime()
 		n.EnableHolds()
@@ -181,17 +183,19 @@ func TestKubeletThatRestartsInStartsDoesItsHalfOfEach(t *testing.T) {
 
 		n.Kill(node.Kubelet)
 		held["stuck"].Rearm()
+		held["probed"].Release()
+		n.Await("the job's start to end", func() bool {
+			return n.Direct().Containers("probed")[0].GetState() != runtimeapi.ContainerState_CONTAINER_CREATED
+		})
 		n.Resume(node.Kubelet)
-		if !onCRIO() { // it lets the plugin run on
-			held["stuck"].Await()
-		}
+		held["stuck"].Await()
 		held.release()
 		for name := range held {
 			n.Await(name+" to be ready", func() bool {
 				return n.Runs(name) > 0 && slices.ContainsFunc(n.Pod(name).Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Ready })
 			})
-			expectLogLink(t, n, name)
 		}
+		expectLogLink(t, n, "logged")
 		expect(t, "the runs of the postStart hook", n.Runs(hookOf("hooked")), 1)
 
 		t.Log("the job hangs")

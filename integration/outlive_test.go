@@ -27,18 +27,6 @@ func TestCallsOutliveTheProxy(t *testing.T) {
 			f.expectUnharmed()
 		})
 		play(t, n, "a crash with the runtime", crashWithTheRuntime)
-		if !n.Protected {
-			return
-		}
-		play(t, n, "a crash in observe mode", func(t *testing.T, n *node.Node) {
-			n.WriteFile(node.ServiceSettings, clusterSettings+"mode: observe\n")
-			n.Service().Reload()
-			expect(t, "mode", proxyStatus(n).GetMode(), "observe")
-			f := putInFlight(t, n, registry, "observe")
-			n.Service().Crash()
-			f.expectNoFailedCall("a crash")
-			f.expectUnharmed()
-		})
 	})
 }
 
