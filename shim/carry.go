@@ -11,8 +11,12 @@ import (
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-// carryPoll is how soon a carried start is cancelled once it is not wanted, and a call that waits for one goes on.
-const carryPoll = 50 * time.Millisecond
+const (
+	// carryPoll is how soon a carried start is cancelled once it is not wanted, and a call that waits for one goes on.
+	carryPoll = 50 * time.Millisecond
+	// carriedWait bounds that wait, during which the kubelet cannot act on the pod's deletion.
+	carriedWait = 5 * time.Second
+)
 
 // carry returns a context for a start that outlives its caller, for as long as the container is wanted.
 func (s *Server) carry(caller context.Context, uid, id string) (context.Context, func()) {
@@ -38,7 +42,7 @@ func hasLeft(caller context.Context) bool {
 
 // awaitCarried keeps a pod's containers in their order, as the start's own caller would have.
 func (s *Server) awaitCarried(ctx context.Context, p *state.Pod, name string) *state.Pod {
-	for p != nil && p.IsCarrying(name) && sleep(ctx, carryPoll) {
+	for waited := time.Duration(0); p != nil && p.IsCarrying(name) && waited < carriedWait && sleep(ctx, carryPoll); waited += carryPoll {
 		p = s.ledger.Pod(p.UID())
 	}
 	return p

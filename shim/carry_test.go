@@ -91,13 +91,15 @@ func TestACarriedStartEndsWhenItsSandboxIsStopped(t *testing.T) {
 }
 
 func TestNoSecondCopyIsMadeOfAContainerWhoseStartIsCarried(t *testing.T) {
-	for name, slow := range map[string]time.Duration{"it waits for the first": 10 * time.Second, "it gives up first": time.Minute} {
+	for name, slow := range map[string]time.Duration{"it waits for the first": 6 * time.Second, "it waits no longer": time.Minute} {
 		t.Run(name, func(t *testing.T) {
 			playScene(t, podWith(state.Never, "main"), func(s *scene) {
 				s.begin()
 				s.act(func() {
 					s.pass(3 * time.Second)
-					s.expect("a second is made", false, s.create(s.as(s.theKubelet()), "main") == nil)
+					began := time.Now()
+					s.expectRefused("a second copy", s.create(s.as(s.theKubelet()), "main"))
+					s.expect("the kubelet is soon free to end the pod", true, time.Since(began) < 6*time.Second)
 				})
 				s.leaveAStart(slow)
 				s.expectRefused("from a cache that still has it as created", s.create(s.as(s.theKubelet()), "main"))
