@@ -8,29 +8,40 @@ import (
 	"slices"
 )
 
+// sides words the two ways in which a suite runs: the control, and the trial that must do as well.
+type sides struct{ control, trial string }
+
+var (
+	proxySides = sides{"directly", "through the proxy"}
+	chaosSides = sides{"without chaos", "with chaos"}
+)
+
 // A round is the same specs run both ways.
-type round struct{ direct, proxied results }
+type round struct{ control, trial results }
 
 func newRound() round { return round{results{}, results{}} }
 
 func (r round) add(more round) {
-	maps.Copy(r.direct, more.direct)
-	maps.Copy(r.proxied, more.proxied)
+	maps.Copy(r.control, more.control)
+	maps.Copy(r.trial, more.trial)
 }
 
-// suspects lists the specs that passed directly and not through the proxy.
+// suspects lists the specs that passed in the control and not in the trial.
 func (r round) suspects() []string {
-	specs := slices.DeleteFunc(r.direct.passes(), func(spec string) bool { return r.proxied[spec] == passed })
+	specs := slices.DeleteFunc(r.control.passes(), func(spec string) bool { return r.trial[spec] == passed })
 	slices.Sort(specs)
 	return specs
 }
 
-func (r round) describe(spec string) string {
-	return fmt.Sprintf("%s directly, %s through the proxy", r.direct.of(spec), r.proxied.of(spec))
+func (s sides) describe(r round, spec string) string {
+	return fmt.Sprintf("%s %s, %s %s", r.control.of(spec), s.control, r.trial.of(spec), s.trial)
 }
 
 // A comparison is a first round, and a second one of its suspects.
-type comparison struct{ first, second round }
+type comparison struct {
+	sides
+	first, second round
+}
 
 // final gives each spec its latest verdict. One that reached none in the second round keeps its first.
 func (c comparison) final() round {
@@ -40,15 +51,15 @@ func (c comparison) final() round {
 	return r
 }
 
-// judge fails if a spec passes only directly, or fewer than minimum pass through the proxy.
+// judge fails if a spec passes only in the control, or fewer than minimum pass in the trial.
 func (c comparison) judge(minimum int) error {
 	final := c.final()
 	var faults []error
 	for _, spec := range final.suspects() {
-		faults = append(faults, fmt.Errorf("passes only without the proxy: %s", spec))
+		faults = append(faults, fmt.Errorf("passes only %s: %s", c.control, spec))
 	}
-	if n := len(final.proxied.passes()); n < minimum {
-		faults = append(faults, fmt.Errorf("%d specs pass through the proxy, and at least %d must", n, minimum))
+	if n := len(final.trial.passes()); n < minimum {
+		faults = append(faults, fmt.Errorf("%d specs pass %s, and at least %d must", n, c.trial, minimum))
 	}
 	return errors.Join(faults...)
 }
@@ -57,7 +68,7 @@ func (c comparison) judge(minimum int) error {
 func (c comparison) print(w io.Writer) {
 	suspects := c.first.suspects()
 	unsuccessful := slices.Clone(suspects)
-	for _, side := range []results{c.first.direct, c.first.proxied} {
+	for _, side := range []results{c.first.control, c.first.trial} {
 		for spec, s := range side {
 			if s != passed {
 				unsuccessful = append(unsuccessful, spec)
@@ -66,14 +77,14 @@ func (c comparison) print(w io.Writer) {
 	}
 	slices.Sort(unsuccessful)
 	for _, spec := range slices.Compact(unsuccessful) {
-		fmt.Fprintf(w, "%s\n    %s\n", spec, c.first.describe(spec))
-		if slices.Contains(suspects, spec) {
-			fmt.Fprintf(w, "    again: %s\n", c.second.describe(spec))
+		fmt.Fprintf(w, "%s\n    %s\n", spec, c.describe(c.first, spec))
+		if slices.Contains(suspects, spec) && len(c.second.control)+len(c.second.trial) > 0 {
+			fmt.Fprintf(w, "    again: %s\n", c.describe(c.second, spec))
 		}
 	}
 	total := func(title string, r round) {
-		fmt.Fprintf(w, "%s: %d of %d passed directly, %d of %d through the proxy\n",
-			title, len(r.direct.passes()), len(r.direct), len(r.proxied.passes()), len(r.proxied))
+		fmt.Fprintf(w, "%s: %d of %d passed %s, %d of %d %s\n",
+			title, len(r.control.passes()), len(r.control), c.control, len(r.trial.passes()), len(r.trial), c.trial)
 	}
 	total("first round", c.first)
 	total("in the end", c.final())

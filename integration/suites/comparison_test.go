@@ -13,14 +13,14 @@ func TestJudge(t *testing.T) {
 	both := func(direct, proxied state) round {
 		r := newRound()
 		if direct != skipped {
-			r.direct["a"] = direct
+			r.control["a"] = direct
 		}
 		if proxied != skipped {
-			r.proxied["a"] = proxied
+			r.trial["a"] = proxied
 		}
 		return r
 	}
-	const regression = "passes only without the proxy: a"
+	const regression = "passes only directly: a"
 	for name, c := range map[string]struct {
 		first, second round
 		minimum       int
@@ -43,7 +43,7 @@ func TestJudge(t *testing.T) {
 				t.Errorf("suspect is %t, want %t", suspect, c.suspect)
 			}
 			var got string
-			if err := (comparison{c.first, c.second}).judge(c.minimum); err != nil {
+			if err := (comparison{proxySides, c.first, c.second}).judge(c.minimum); err != nil {
 				got = err.Error()
 			}
 			if got != c.want {
@@ -56,6 +56,7 @@ func TestJudge(t *testing.T) {
 func TestPrintHidesNoFailure(t *testing.T) {
 	var got strings.Builder
 	comparison{
+		sides:  proxySides,
 		first:  round{results{"good": passed, "bad": failed, "flaky": passed}, results{"good": passed, "bad": failed, "flaky": failed}},
 		second: round{results{"flaky": passed}, results{"flaky": passed}},
 	}.print(&got)

@@ -108,6 +108,12 @@ evictionHard: {memory.available: 250Mi}
 `
 
 func prepareE2E(n *node.Node, p phase, ginkgo []string) []string {
+	startE2ERuntime(n)
+	n.StartProxy("--kubelet-root", node.KubeletRoot)
+	return e2eCommand(n, p, ginkgo)
+}
+
+func startE2ERuntime(n *node.Node) {
 	command := n.RuntimeCommand()
 	config := command[slices.Index(command, "--config")+1]
 	n.WriteFile(config, n.ReadFile(config)+secondHandler)
@@ -116,8 +122,10 @@ func prepareE2E(n *node.Node, p phase, ginkgo []string) []string {
 	n.Await("the runtime", runtimeAnswers(n))
 	// The API server finds its address through the default route, which leads nowhere.
 	n.Run("busybox", "ip", "route", "add", "default", "dev", "node0")
-	n.StartProxy("--kubelet-root", node.KubeletRoot)
+}
 
+// e2eCommand installs the suite, and returns the command that runs a phase.
+func e2eCommand(n *node.Node, p phase, ginkgo []string) []string {
 	writeE2EFiles(n, node.Bin)
 	n.Run("ln", "-s", node.Bin+"/e2e_node.test", node.Bin+"/kubelet", e2eDir)
 	return slices.Concat([]string{"ginkgo"}, prefixed("--", ginkgo), []string{

@@ -29,6 +29,8 @@ type suite struct {
 	images []image
 	// systemd says whether its node needs one, and vm whether that is a whole machine.
 	systemd, vm bool
+	// chaos puts the proxy on both sides, and has it killed and reloaded in the trial.
+	chaos bool
 	// phases make up the whole suite. Each is run both ways, each time on a new node.
 	phases []phase
 	// skips holds patterns of specs that cannot run, and long of those that run only with a focus.
@@ -92,7 +94,10 @@ func (s suite) compare(focus string) error {
 	}
 
 	start := time.Now()
-	c := comparison{newRound(), newRound()}
+	c := comparison{proxySides, newRound(), newRound()}
+	if s.chaos {
+		c.sides = chaosSides
+	}
 	for _, p := range s.phases {
 		if only != nil && !slices.Contains(only, p.name) {
 			continue
@@ -118,7 +123,8 @@ func (s suite) comparePhase(p phase, c comparison) error {
 	first, err := runRound(p)
 	c.first.add(first)
 	suspects := first.suspects()
-	if err != nil || len(suspects) == 0 {
+	// Chaos would meet a spec at other moments the second time, so a pass then would clear nothing.
+	if err != nil || len(suspects) == 0 || s.chaos {
 		return err
 	}
 	p.name += "-again"
@@ -128,24 +134,24 @@ func (s suite) comparePhase(p phase, c comparison) error {
 }
 
 func (s suite) runRound(p phase) (round, error) {
-	direct, err := s.runPhase(p, false)
-	if len(direct) == 0 {
+	control, err := s.runPhase(p, false)
+	if len(control) == 0 {
 		return newRound(), err
 	}
-	proxied, proxiedErr := s.runPhase(p, true)
-	return round{direct, proxied}, errors.Join(err, proxiedErr)
+	trial, trialErr := s.runPhase(p, true)
+	return round{control, trial}, errors.Join(err, trialErr)
 }
 
 // runQuickRound finds the same suspects in half the time: a spec that passes
-// through the proxy is not run directly.
+// in the trial is not run in the control.
 func (s suite) runQuickRound(p phase) (round, error) {
-	proxied, err := s.runPhase(p, true)
+	trial, err := s.runPhase(p, true)
 	if err != nil {
-		return round{proxied: proxied}, err
+		return round{trial: trial}, err
 	}
-	s.skips = slices.Concat(s.skips, exactly(proxied.passes()))
-	direct, err := s.runPhase(p, false)
-	return round{direct, proxied}, err
+	s.skips = slices.Concat(s.skips, exactly(trial.passes()))
+	control, err := s.runPhase(p, false)
+	return round{control, trial}, err
 }
 
 // exactly returns a pattern for each spec, open at the start: Ginkgo puts the suite's title before a name.
@@ -165,9 +171,12 @@ func (s suite) start(t node.T, config node.Config) *node.Node {
 	return v.Node
 }
 
-func (s suite) runPhase(p phase, protected bool) (r results, err error) {
-	config := node.Config{Protected: protected, Systemd: s.systemd}
-	title := p.name + "-" + config.Kind()
+func (s suite) runPhase(p phase, trial bool) (r results, err error) {
+	config := node.Config{Protected: trial || s.chaos, Systemd: s.systemd}
+	title, disturbed := p.name+"-"+config.Kind(), trial && s.chaos
+	if disturbed {
+		title = p.name + "-chaos"
+	}
 	kept := filepath.Join(s.output(), title)
 	ginkgo := []string{"no-color=true", "silence-skips=true", "timeout=2h", "label-filter=" + p.labels}
 	for _, pattern := range p.focus {
@@ -194,17 +203,29 @@ func (s suite) runPhase(p phase, protected bool) (r results, err error) {
 		cmd := exec.Command(argv[0], argv[1:]...)
 		cmd.Stdout, cmd.Stderr = output, output
 		n.Must(n.Spawn(cmd))
-		_ = cmd.Wait() // fails if any spec does, and the report says which
+		ended := make(chan struct{})
+		go func() {
+			_ = cmd.Wait() // fails if any spec does, and the report says which
+			close(ended)
+		}()
+		if disturbed {
+			disturb(t, n, title, ended)
+		}
+		<-ended
 
 		text := []byte(n.ReadFile(reportDir + "/" + reportFile))
 		n.Must(os.WriteFile(kept+".json", text, 0o644))
-		if protected {
+		if s.chaos {
+			n.Must(os.WriteFile(kept+".proxy.log", []byte(serviceLog(n)), 0o644))
+		} else if trial {
 			n.Must(os.WriteFile(kept+".proxy.log", []byte(n.Log(node.Proxy)), 0o644))
 		}
 		r, err = parseReport(text)
 		n.Must(err)
 		log.Printf("%s: %d of %d passed in %s", title, len(r.passes()), len(r), time.Since(start).Round(time.Second))
-		if protected && !n.Running(node.Proxy) {
+		if s.chaos {
+			n.Must(protects(n))
+		} else if trial && !n.Running(node.Proxy) {
 			t.Fatalf("the proxy has ended")
 		}
 	})
