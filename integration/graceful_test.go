@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -48,14 +47,4 @@ func preStopPod(name, gate string) *corev1.Pod {
 	pod := databasePod(name, gate)
 	pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: slowHook(name, gate)}
 	return pod
-}
-
-// firstNotes is a container's notes without repeats, as a new kubelet runs a preStop hook again.
-func firstNotes(n *node.Node, container string) (notes []string) {
-	for _, note := range n.Notes(container) {
-		if !slices.Contains(notes, note) {
-			notes = append(notes, note)
-		}
-	}
-	return notes
 }

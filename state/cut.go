@@ -48,14 +48,14 @@ func (t Trace) Expired(now time.Time) bool {
 	return now.Sub(t.Lost) > lossMemory
 }
 
-// Follows reports whether the call c may be the kubelet's answer to the loss t. If c is
+// Follows reports whether the call t may be the kubelet's answer to a loss. If t is
 // StopSandbox, that holds only if it would kill a container that nobody has asked to stop since.
-func (c Trace) Follows(t Trace) bool {
-	switch t.Verb {
+func (t Trace) Follows(loss Trace) bool {
+	switch loss.Verb {
 	case Serve:
-		return c.Verb == StopSandbox && !t.Expired(c.Began)
+		return t.Verb == StopSandbox && !loss.Expired(t.Began)
 	case Hook:
-		return (c.Verb == Hook || c.Verb == StopContainer) && c.Target == t.Target && c.Caller == t.Caller && c.Began.Sub(t.Lost) < lossWake
+		return (t.Verb == Hook || t.Verb == StopContainer) && t.Target == loss.Target && t.Caller == loss.Caller && t.Began.Sub(loss.Lost) < lossWake
 	}
 	return false
 }

@@ -23,7 +23,7 @@ func daemonSetCommand() *cli.Command {
 			if err := setUpHost(c, os.Getenv("MODE"), c.Args().Slice()); err != nil {
 				notice(c.App.ErrWriter, "%s; mend that, and delete this pod to try again", err)
 			}
-			<-c.Context.Done()
+			<-c.Done()
 			return nil
 		},
 	}

@@ -65,7 +65,7 @@ func removableCommand() *cli.Command {
 				return fmt.Errorf("not removed, as the node would lose its runtime: %s. "+
 					"Point the kubelet back at the runtime first, with cri-ledger disable", why)
 			}
-			return c.Context.Err() // an interrupted check proves nothing
+			return c.Err() // an interrupted check proves nothing
 		},
 	}
 }

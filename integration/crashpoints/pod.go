@@ -69,7 +69,9 @@ func (p plan) pod(name string) *corev1.Pod {
 		return strings.Join([]string{node.Note(name, word), node.QuietGate(nameIn(name, word)), node.Note(name, word+"-done")}, "; ")
 	}
 	onTerm := func(script string) string { return fmt.Sprintf(`trap 'trap "" TERM; %s; exit 0' TERM; `, script) }
-	exec := func(script string) *corev1.ExecAction { return &corev1.ExecAction{Command: []string{"sh", "-c", script}} }
+	exec := func(script string) *corev1.ExecAction {
+		return &corev1.ExecAction{Command: []string{"sh", "-c", script}}
+	}
 	container := func(role, script string) corev1.Container { return node.NewContainer(nameIn(name, role), script) }
 	runs := func(role string) string { return fmt.Sprintf(`"$(wc -l </runs/%s)"`, nameIn(name, role)) }
 

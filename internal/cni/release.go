@@ -39,7 +39,9 @@ func (c Cache) Reused(a Attachment) (bool, error) {
 // hasLostItsLeases is known only of host-local. The next sandbox may get a free address while a DEL is still at work.
 func (a Attachment) hasLostItsLeases() bool {
 	for _, plugin := range a.network.Plugins {
-		var config struct{ IPAM struct{ Type, DataDir string } }
+		var config struct {
+			IPAM struct{ Type, DataDir string }
+		}
 		if json.Unmarshal(plugin.Bytes, &config) != nil || config.IPAM.Type != "host-local" {
 			continue
 		}

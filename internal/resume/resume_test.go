@@ -65,7 +65,7 @@ type node struct {
 	lost     chan state.Trace
 	// While kubeletRuns or runtimeRuns is locked, that one reads nothing.
 	kubeletRuns, runtimeRuns sync.RWMutex
-	stopRuntime func()
+	stopRuntime              func()
 }
 
 // freezable takes what it has read only while its owner runs.

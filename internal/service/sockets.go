@@ -35,7 +35,7 @@ func (s *service) store(socket syscall.Conn) {
 		_ = syscall.SetsockoptTimeval(sender, syscall.SOL_SOCKET, syscall.SO_SNDTIMEO, new(syscall.NsecToTimeval(int64(storeWait))))
 		raw, _ := socket.SyscallConn() // it is not nil
 		_ = raw.Control(func(fd uintptr) {
-			for err = syscall.EINTR; err == syscall.EINTR; { //nolint:errorlint // it is a bare errno
+			for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
 				err = syscall.Sendmsg(sender, []byte("FDSTORE=1\nFDNAME="+storedName), syscall.UnixRights(int(fd)), &syscall.SockaddrUnix{Name: os.Getenv("NOTIFY_SOCKET")}, 0)
 			}
 		})

@@ -97,11 +97,11 @@ func TestAVolumeStaysIfItsPluginWouldFailASecondCall(t *testing.T) {
 		staged       bool
 		want         error
 	}{
-		"strict":                   {&plugin{strict: true}, "handle", "Persistent", true, ErrOnlyOnce},
-		"forgets an inline one":    {&plugin{knows: inline}, inline, "Ephemeral", false, ErrOnlyOnce},
-		"may forget":               {&plugin{knows: "handle"}, "handle", "Persistent", false, ErrOnlyOnce},
+		"strict":                    {&plugin{strict: true}, "handle", "Persistent", true, ErrOnlyOnce},
+		"forgets an inline one":     {&plugin{knows: inline}, inline, "Ephemeral", false, ErrOnlyOnce},
+		"may forget":                {&plugin{knows: "handle"}, "handle", "Persistent", false, ErrOnlyOnce},
 		"knows only what is staged": {&plugin{knows: "handle"}, "handle", "Persistent", true, ErrOnlyOnce},
-		"lenient": {&plugin{}, "handle", "Persistent", true, nil},
+		"lenient":                   {&plugin{}, "handle", "Persistent", true, nil},
 	} {
 		t.Run(name[:3], func(t *testing.T) {
 			n := newNode(t)
