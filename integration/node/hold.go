@@ -3,7 +3,6 @@ package node
 import (
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
@@ -98,11 +97,10 @@ func (h Hold) Await() {
 	h.n.Await("the runtime to reach "+filepath.Base(h.file), h.Reached)
 }
 
-// AwaitAnother gives the runtime a while to come to the step once more.
-func (h Hold) AwaitAnother(limit time.Duration) {
+// Rearm has Await wait for the next time that the runtime comes to the step.
+func (h Hold) Rearm() {
 	h.n.t.Helper()
 	h.n.Must(os.RemoveAll(h.n.Path(h.file + ".reached")))
-	Within(limit, h.Reached)
 }
 
 // Release lets the step go on, now and from now on.
