@@ -53,7 +53,8 @@ func TestWhatIsKeptOrNotTheProxysToTakeStaysAndIsReported(t *testing.T) {
 	awaitReclaimed(n, "kept")
 	awaitReclaimed(n, "foreign")
 	expect(t, "held by the pod that is gone", heldBy(n, "kept", kept), kindsHeld{Files: true})
-	expect(t, "the files that stay for the kubelet", n.VolumeFiles(kept), []string{csiVolume(kept, "persistent/vol_data.json")})
+	expect(t, "the files that stay for the kubelet", n.VolumeFiles(kept),
+		[]string{csiVolume(kept, "inline/vol_data.json"), csiVolume(kept, "persistent/vol_data.json")})
 	expect(t, "cgroups of the other", n.Cgroups(foreign), nil)
 	expect(t, "what was left", n.LedgerPod("foreign").GetPod().GetLeft(), []string{"csi volume data"})
 	expect(t, "its files", n.ReadFile(csi+"/vol_data.json")+n.ReadFile("/var/lib/data/file"), "{}precious")

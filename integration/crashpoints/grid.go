@@ -41,7 +41,7 @@ func grid() (rounds []*round) {
 
 // sample has each call, moment, fault, policy and mode, with a spec and without.
 func sample() []*round {
-	rounds := []*round{proxyRound(settings[0], 0)}
+	rounds := []*round{proxyRound(settings[0], 0), proxyRound(settings[3], 1)}
 	for i, f := range nodeFaults {
 		r := &round{setting: settings[1+i], faults: []fault{f}}
 		for j, c := range calls[:6] {
