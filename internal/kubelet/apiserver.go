@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -180,7 +181,7 @@ func (p *nodePods) watch(ctx context.Context, options metav1.ListOptions) (watch
 		return watcher, nil
 	case apierrors.IsTooManyRequests(out):
 		p.api.fail(out)
-		sleep(ctx, out.retryAfter())
+		clock.Sleep(ctx, out.retryAfter())
 	default:
 		p.stop(out)
 	}

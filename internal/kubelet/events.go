@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
+
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 )
 
 const (
@@ -61,7 +63,7 @@ func (s eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, erro
 
 func (s eventSink) send(event *corev1.Event, request func(*apiClient) *rest.Request) (*corev1.Event, error) {
 	for _, err := s.api.Roster(); err != nil; _, err = s.api.Roster() {
-		if !sleep(s.ctx, 250*time.Millisecond) {
+		if !clock.Sleep(s.ctx, 250*time.Millisecond) {
 			return nil, err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -103,7 +104,7 @@ func (s *source) run(ctx context.Context, follow func(context.Context) *outage) 
 		}
 		if out != nil && ctx.Err() == nil {
 			s.fail(out)
-			sleep(ctx, out.retryAfter()+backoff.Step())
+			clock.Sleep(ctx, out.retryAfter()+backoff.Step())
 		}
 	}
 }
@@ -153,13 +154,3 @@ func (s *source) withdraw(reason error) {
 }
 
 func sameListing(a, b *state.Listing) bool { return a == b || reflect.DeepEqual(a, b) }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
