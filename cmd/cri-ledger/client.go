@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"strings"
+	"net"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -17,8 +17,9 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/advice"
 	"github.com/cri-ledger/cri-ledger/internal/config"
-	"github.com/cri-ledger/cri-ledger/internal/doctor"
+	"github.com/cri-ledger/cri-ledger/internal/oneshot"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -36,10 +37,10 @@ var errDown = errors.New("the proxy does not answer")
 // client calls the admin API, and words its failures for the operator.
 type client struct {
 	adminpb.AdminClient
-	*grpc.ClientConn
-	given            config.Given
-	socket, stateDir string
-	stdout, stderr   io.Writer
+	oneshot.Conn
+	given          config.Given
+	stateDir       string
+	stdout, stderr io.Writer
 	// reportedDown is set from the notice of an outage until its end.
 	reportedDown bool
 }
@@ -52,65 +53,60 @@ func withClient(cmd *cli.Command, action func(*cli.Context, *client) error) *cli
 	givenFlag(cmd, given, configKey)
 	cmd.Action = func(c *cli.Context) error {
 		cl := &client{given: given, stdout: c.App.Writer, stderr: c.App.ErrWriter}
-		if err := cl.connect(); err != nil {
+		if err := cl.locate(); err != nil {
 			return err
 		}
-		defer cl.Close()
 		return action(c, cl)
 	}
 	return cmd
 }
 
-func (cl *client) connect() (err error) {
+// locate finds the proxy's socket and state directory.
+func (cl *client) locate() (err error) {
 	if endpoint, has := cl.given["endpoint"]; has {
-		if cl.socket, err = cri.SocketPath(endpoint); err != nil {
+		if cl.Socket, err = cri.SocketPath(endpoint); err != nil {
 			return fmt.Errorf("--endpoint: %w", err)
 		}
 	}
 	if err := cl.given.Check(); err != nil {
 		return err
 	}
-	if cl.stateDir = cl.given["state-dir"]; cl.socket == "" || cl.stateDir == "" {
+	if cl.stateDir = cl.given["state-dir"]; cl.Socket == "" || cl.stateDir == "" {
 		cfg, err := config.Load(cl.given)
 		if err != nil {
 			notice(cl.stderr, "%s; going by the other settings", err)
 		}
-		cl.socket, cl.stateDir = cmp.Or(cl.socket, cfg.Listen), cfg.StateDir
+		cl.Socket, cl.stateDir = cmp.Or(cl.Socket, cfg.Listen), cfg.StateDir
 	}
 	cl.AdminClient = adminpb.NewAdminClient(cl)
-	cl.ClientConn, err = cri.Dial(cl.socket)
-	return err
+	return nil
 }
 
 // Invoke makes every call of the AdminClient.
 func (cl *client) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err := cl.ClientConn.Invoke(ctx, method, request, reply, options...)
-	switch status.Code(err) {
-	case codes.Unavailable, codes.DeadlineExceeded:
-		return cl.unreachable(ctx)
-	case codes.Unimplemented:
-		if _, err := adminpb.NewAdminClient(cl.ClientConn).Status(ctx, &adminpb.StatusRequest{}); err == nil {
+	err := cl.Conn.Invoke(ctx, method, request, reply, options...)
+	askStatus := func() (*adminpb.StatusResponse, error) {
+		return adminpb.NewAdminClient(cl.Conn).Status(ctx, &adminpb.StatusRequest{})
+	}
+	switch code := status.Code(err); {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("no permission to use %s; run as root", cl.Socket)
+	case errors.As(err, new(*net.OpError)):
+		return advice.With(fmt.Errorf("%w at %s", errDown, cl.Socket), "start it with `systemctl start cri-ledger`, or check --endpoint")
+	case code == codes.Unavailable, code == codes.DeadlineExceeded:
+		if proxy, _ := askStatus(); proxy.GetMode() == config.Forward {
+			return fmt.Errorf("%w for its ledger at %s, and %s", errDown, cl.Socket, proxy.GetDegraded())
+		}
+		return advice.With(fmt.Errorf("%w at %s", errDown, cl.Socket), "see `journalctl -u cri-ledger`")
+	case code == codes.Unimplemented:
+		if _, err := askStatus(); err == nil {
 			return errors.New("the running proxy is older than this command; to run the installed one: systemctl reload cri-ledger")
 		}
-		return fmt.Errorf("%s is not the proxy's socket, but perhaps the runtime's; check --endpoint", cl.socket)
+		return fmt.Errorf("%s is not the proxy's socket, but perhaps the runtime's; check --endpoint", cl.Socket)
 	}
 	return err
-}
-
-// unreachable finds out why a call got nowhere, which gRPC tells only in prose.
-func (cl *client) unreachable(ctx context.Context) error {
-	if status, _ := adminpb.NewAdminClient(cl.ClientConn).Status(ctx, &adminpb.StatusRequest{}); status.GetMode() == config.Forward {
-		return fmt.Errorf("%w for its ledger at %s, and %s", errDown, cl.socket, status.GetDegraded())
-	}
-	switch err := doctor.CheckSocket(context.WithoutCancel(ctx), cl.socket); {
-	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("no permission to use %s; run as root", cl.socket)
-	case err != nil:
-		return fmt.Errorf("%w at %s; start it with `systemctl start cri-ledger`, or check --endpoint", errDown, cl.socket)
-	}
-	return fmt.Errorf("%w at %s; see `journalctl -u cri-ledger`", errDown, cl.socket)
 }
 
 // orFile makes a call, and answers it from the ledger file if the proxy is down.
@@ -130,7 +126,7 @@ func orFile[Request, Reply any](ctx context.Context, cl *client, request *Reques
 	case file == nil:
 		return nil, fmt.Errorf("%w; nor can its file be read: %w", err, fileErr)
 	}
-	why, _, _ := strings.Cut(err.Error(), "; ")
+	why, _ := advice.Split(err)
 	notice(cl.stderr, "%s; read the ledger file in %s, which may be out of date", why, cl.stateDir)
 	if fileErr != nil {
 		notice(cl.stderr, "only the good records are shown, so pods may be missing: %s", fileErr)
@@ -157,14 +153,4 @@ func (cl *client) rideOut(err error) bool {
 	}
 	cl.reportedDown = down
 	return down
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

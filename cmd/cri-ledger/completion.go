@@ -116,10 +116,9 @@ func podOffers(ctx context.Context, l line, withNamespace bool) (names []string)
 		name, value, _ := strings.Cut(strings.TrimLeft(flag, "-"), "=")
 		cl.given[name] = value
 	}
-	if cl.connect() != nil {
+	if cl.locate() != nil {
 		return nil
 	}
-	defer cl.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	list, _ := cl.ListPods(ctx, &adminpb.ListPodsRequest{}) // without the proxy there is nothing to offer

@@ -25,7 +25,7 @@ It works while the proxy or the kubelet is down.` +
 	node := switchFlags(cmd)
 	return withClient(cmd, func(c *cli.Context, cl *client) error {
 		cfg, _ := config.Load(cl.given) // the client has said what is wrong with it
-		cfg.Listen = cl.socket
+		cfg.Listen = cl.Socket
 		return withSteps(cl.stdout, node(c, cl.given).Disable(c.Context, cfg, func() { warnOfUnprotected(c.Context, cl) }))
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
@@ -56,7 +57,7 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 		err = show()
 	}
 	request.WithoutArchive = true // what is there does not change
-	for err == nil && watch && sleep(ctx, listInterval) {
+	for err == nil && watch && clock.Sleep(ctx, listInterval) {
 		if list, err = cl.ListPods(ctx, request); ctx.Err() != nil || cl.rideOut(err) {
 			err = nil
 		} else if err == nil {

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/oneshot"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -27,13 +27,9 @@ func reloadCommand() *cli.Command {
 				return fmt.Errorf("%q is not the id of the proxy's process", c.Args().First())
 			}
 			cfg, _ := config.Load(nil) // the new process judges the settings
-			conn, err := cri.Dial(cfg.Listen)
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
+			proxy := adminpb.NewAdminClient(oneshot.Conn{Socket: cfg.Listen})
 			variables := slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, config.VariablePrefix) })
-			_, err = adminpb.NewAdminClient(conn).Reload(c.Context, &adminpb.ReloadRequest{Environment: variables})
+			_, err = proxy.Reload(c.Context, &adminpb.ReloadRequest{Environment: variables})
 			if status.Code(err) == codes.Unimplemented {
 				notice(c.App.ErrWriter, "the running version cannot hand over, so it is restarted")
 				return syscall.Kill(pid, syscall.SIGTERM)

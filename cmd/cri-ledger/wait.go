@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
@@ -112,7 +113,7 @@ func wait(ctx context.Context, cl *client, goal string, timeout, interval time.D
 			return fmt.Errorf("%w after %s: %w", errTimeout, timeout, err)
 		}
 		cl.rideOut(err)
-		sleep(ctx, min(interval, time.Until(deadline)))
+		clock.Sleep(ctx, min(interval, time.Until(deadline)))
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/cri-ledger/cri-ledger/internal/advice"
 )
 
 // UsualSockets is where containerd, CRI-O and the containerd inside k3s listen.
@@ -17,7 +19,7 @@ var UsualSockets = []string{
 }
 
 // FindRuntime returns the runtime's socket: the one that is set, or else the
-// only one among usual that exists.
+// only one among usual that exists. Each of its errors has advice.
 func (c Config) FindRuntime(usual []string) (string, error) {
 	if c.RuntimeEndpoint != "" {
 		return c.RuntimeEndpoint, nil
@@ -27,7 +29,7 @@ func (c Config) FindRuntime(usual []string) (string, error) {
 	for _, path := range usual {
 		info, err := os.Stat(path)
 		if errors.Is(err, fs.ErrPermission) {
-			return "", fmt.Errorf("look for the runtime: %w; run as root", err)
+			return "", advice.With(fmt.Errorf("look for the runtime: %w", err), "run as root")
 		}
 		if err != nil || info.Mode().Type() != fs.ModeSocket {
 			continue
@@ -39,9 +41,9 @@ func (c Config) FindRuntime(usual []string) (string, error) {
 	}
 	switch len(found) {
 	case 0:
-		return "", fmt.Errorf("no runtime has a socket at %s; start one, or set runtime-endpoint", strings.Join(usual, ", "))
+		return "", advice.With(fmt.Errorf("no runtime has a socket at %s", strings.Join(usual, ", ")), "start one, or set runtime-endpoint")
 	case 1:
 		return found[0], nil
 	}
-	return "", fmt.Errorf("several runtimes have a socket (%s); set runtime-endpoint to the kubelet's", strings.Join(found, ", "))
+	return "", advice.With(fmt.Errorf("several runtimes have a socket (%s)", strings.Join(found, ", ")), "set runtime-endpoint to the kubelet's")
 }

@@ -14,35 +14,32 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/oneshot"
 )
 
 // infoWait bounds the question to a socket in the registry.
 const infoWait = 10 * time.Second
 
-// Plugin is a connection to a driver's node plugin.
+// Plugin is a driver's node plugin.
 type Plugin struct {
-	*grpc.ClientConn
-
+	node   csi.NodeClient
 	driver string
 }
 
-// Find returns the plugin of a driver. Close it after use.
+// Find returns the plugin of a driver.
 func Find(ctx context.Context, registry, driver string) (Plugin, error) {
 	endpoint := find(ctx, registry, driver)
 	if endpoint == "" {
 		return Plugin{}, fmt.Errorf("no plugin of driver %s answers in %s", driver, registry)
 	}
-	conn, err := cri.Dial(endpoint)
-	return Plugin{conn, driver}, err
+	return Plugin{csi.NewNodeClient(oneshot.Conn{Socket: endpoint}), driver}, nil
 }
 
 // Unpublish has the plugin undo a volume's mount at target.
 func (p Plugin) Unpublish(ctx context.Context, handle, target string) error {
-	if _, err := csi.NewNodeClient(p).NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target}); err != nil {
+	if _, err := p.node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target}); err != nil {
 		return fmt.Errorf("plugin %s: %w", p.driver, err)
 	}
 	return nil
@@ -60,7 +57,8 @@ func find(ctx context.Context, registry, driver string) string {
 	_ = filepath.WalkDir(registry+"/", func(socket string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type() == fs.ModeSocket && !strings.HasPrefix(entry.Name(), ".") {
 			asking.Go(func() {
-				if info := ask(ctx, socket); info.GetType() == registration.CSIPlugin && info.GetName() == driver {
+				info, err := registration.NewRegistrationClient(oneshot.Conn{Socket: socket}).GetInfo(ctx, &registration.InfoRequest{})
+				if err == nil && info.GetType() == registration.CSIPlugin && info.GetName() == driver {
 					first.Do(func() { endpoint = cmp.Or(info.GetEndpoint(), socket) })
 					cancel()
 				}
@@ -70,15 +68,4 @@ func find(ctx context.Context, registry, driver string) string {
 	})
 	asking.Wait()
 	return endpoint
-}
-
-// ask returns nil if the socket does not answer.
-func ask(ctx context.Context, socket string) *registration.PluginInfo {
-	conn, err := cri.Dial(socket)
-	if err != nil {
-		return nil
-	}
-	defer conn.Close()
-	info, _ := registration.NewRegistrationClient(conn).GetInfo(ctx, &registration.InfoRequest{})
-	return info
 }

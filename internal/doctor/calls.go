@@ -18,11 +18,10 @@ func (e *exam) checkCalls(ctx context.Context) {
 	if e.status == nil || e.faulted("runtime") {
 		return
 	}
-	reply, err := ask(ctx, e.Config.Listen, e.Patience, func(ctx context.Context, proxy adminpb.AdminClient) (*adminpb.ListCallsResponse, error) {
-		return proxy.ListCalls(ctx, &adminpb.ListCallsRequest{})
-	})
+	reply, err := e.admin().ListCalls(ctx, &adminpb.ListCallsRequest{})
 	if err != nil {
-		return // an earlier release does not tell
+		e.add(Warning, topic, "cannot list them: "+err.Error(), journalAdvice)
+		return
 	}
 	var stuck, failed []string
 	for _, c := range reply.GetCalls() {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	pods "github.com/cri-ledger/cri-ledger/internal/kubelet"
+	"github.com/cri-ledger/cri-ledger/internal/oneshot"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -71,7 +72,7 @@ type exam struct {
 // Examine runs every check.
 func (n Node) Examine(ctx context.Context) []Finding {
 	// Without a word from the proxy, the other checks would take it for down.
-	if errors.Is(CheckSocket(ctx, n.Config.Listen), fs.ErrPermission) {
+	if errors.Is(oneshot.Probe(n.Config.Listen), fs.ErrPermission) {
 		return []Finding{{Fault, "proxy", "no permission to use " + n.Config.Listen, rootAdvice}}
 	}
 	e := &exam{Node: n, kubelet: pods.FindSettings(n.Root)}

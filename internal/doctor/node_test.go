@@ -1,11 +1,13 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -119,8 +121,9 @@ func (p fakeProxy) ListCalls(context.Context, *adminpb.ListCallsRequest) (*admin
 	return p.calls, nil
 }
 
-func (p fakeProxy) ListPods(context.Context, *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
-	return &adminpb.ListPodsResponse{Pods: p.pods}, nil
+func (p fakeProxy) ListPods(_ context.Context, request *adminpb.ListPodsRequest) (*adminpb.ListPodsResponse, error) {
+	unwanted := func(pod *adminpb.Pod) bool { return request.GetOnlyStuck() && len(pod.GetStuck()) == 0 }
+	return &adminpb.ListPodsResponse{Pods: slices.DeleteFunc(slices.Clone(p.pods), unwanted)}, nil
 }
 
 func (p fakeProxy) Status(context.Context, *adminpb.StatusRequest) (*adminpb.StatusResponse, error) {
@@ -142,10 +145,9 @@ func (n *testNode) proxy(called bool, changes *adminpb.StatusResponse, pods ...*
 		}
 	}
 	running := n.Config
-	running.RuntimeEndpoint = status.GetRuntimeEndpoint()
-	if changes.GetVersion() == "" { // an earlier release does not tell
-		status.Settings = running.Settings()
-	}
+	running.RuntimeEndpoint = cmp.Or(changes.GetRuntimeEndpoint(), status.GetRuntimeEndpoint())
+	running.Mode = cmp.Or(changes.GetMode(), running.Mode)
+	status.Settings = running.Settings()
 	proto.Merge(status, changes)
 	n.serve(proxySocket, func(s *grpc.Server) {
 		adminpb.RegisterAdminServer(s, fakeProxy{status: status, called: called, pods: pods, calls: n.calls})

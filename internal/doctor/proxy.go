@@ -5,17 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"slices"
 	"syscall"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/oneshot"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -76,37 +74,11 @@ func (e *exam) checkDegraded() {
 
 // ProxyStatus asks the proxy for its status.
 func ProxyStatus(ctx context.Context, socket string, timeout time.Duration) (*adminpb.StatusResponse, error) {
-	return ask(ctx, socket, timeout, func(ctx context.Context, proxy adminpb.AdminClient) (*adminpb.StatusResponse, error) {
-		return proxy.Status(ctx, &adminpb.StatusRequest{})
-	})
+	return adminpb.NewAdminClient(oneshot.Conn{Socket: socket, Timeout: timeout}).Status(ctx, &adminpb.StatusRequest{})
 }
 
-// ask makes one call to the proxy, on a new connection.
-func ask[T any](ctx context.Context, socket string, timeout time.Duration, call func(context.Context, adminpb.AdminClient) (*T, error)) (*T, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	conn, err := dial(ctx, socket)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	return call(ctx, adminpb.NewAdminClient(conn))
-}
-
-func dial(ctx context.Context, socket string) (*grpc.ClientConn, error) {
-	if err := CheckSocket(ctx, socket); err != nil {
-		return nil, err
-	}
-	return cri.Dial(socket)
-}
-
-// CheckSocket returns the system's own error for a socket, which gRPC would turn into prose.
-func CheckSocket(ctx context.Context, socket string) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
+func (n Node) admin() adminpb.AdminClient {
+	return adminpb.NewAdminClient(oneshot.Conn{Socket: n.Config.Listen, Timeout: n.Patience})
 }
 
 // awaitStatus asks until the answer is good or the time is up, and returns the last one.

@@ -17,27 +17,20 @@ func (e *exam) checkReclaiming(ctx context.Context) {
 	if e.status == nil || e.status.GetMode() == config.Forward {
 		return
 	}
-	reply, err := ask(ctx, e.Config.Listen, e.Patience, func(ctx context.Context, proxy adminpb.AdminClient) (*adminpb.ListPodsResponse, error) {
-		return proxy.ListPods(ctx, &adminpb.ListPodsRequest{OnlyStuck: true})
-	})
+	reply, err := e.admin().ListPods(ctx, &adminpb.ListPodsRequest{OnlyStuck: true})
 	if err != nil {
 		e.add(Warning, topic, "cannot list the pods: "+err.Error(), journalAdvice)
 		return
 	}
-	stuck := 0
-	for _, p := range reply.GetPods() {
-		if len(p.GetStuck()) == 0 { // an earlier release lists all
-			continue
-		}
-		if stuck++; stuck <= maxStuck {
-			e.add(Warning, topic, fmt.Sprintf("pod %s/%s is stuck with %s", p.GetNamespace(), p.GetName(), strings.Join(p.GetStuck(), "; ")),
-				"mend the cause, and the proxy or the kubelet tries again; see cri-ledger inspect "+p.GetUid())
-		}
+	stuck := reply.GetPods()
+	for _, p := range stuck[:min(len(stuck), maxStuck)] {
+		e.add(Warning, topic, fmt.Sprintf("pod %s/%s is stuck with %s", p.GetNamespace(), p.GetName(), strings.Join(p.GetStuck(), "; ")),
+			"mend the cause, and the proxy or the kubelet tries again; see cri-ledger inspect "+p.GetUid())
 	}
 	switch {
-	case stuck == 0:
+	case len(stuck) == 0:
 		e.ok(topic, "nothing is stuck")
-	case stuck > maxStuck:
-		e.add(Warning, topic, fmt.Sprintf("%d more pods are stuck", stuck-maxStuck), "see cri-ledger pods")
+	case len(stuck) > maxStuck:
+		e.add(Warning, topic, fmt.Sprintf("%d more pods are stuck", len(stuck)-maxStuck), "see cri-ledger pods")
 	}
 }

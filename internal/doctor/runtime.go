@@ -14,7 +14,9 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
+	"github.com/cri-ledger/cri-ledger/internal/advice"
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/oneshot"
 )
 
 const crio = "cri-o"
@@ -27,8 +29,8 @@ func (e *exam) checkRuntime(ctx context.Context) {
 	}
 	socket, err := e.Config.FindRuntime(usual)
 	if err != nil {
-		fact, advice, _ := strings.Cut(err.Error(), "; ")
-		e.add(Fault, topic, fact, advice)
+		fact, remedy := advice.Split(err)
+		e.add(Fault, topic, fact, remedy)
 		return
 	}
 	if sameFile(socket, e.Config.Listen) {
@@ -55,14 +57,7 @@ func (e *exam) checkRuntime(ctx context.Context) {
 }
 
 func (e *exam) askRuntime(ctx context.Context) (version string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, e.Patience)
-	defer cancel()
-	conn, err := dial(ctx, e.runtimeSocket)
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	client := runtimeapi.NewRuntimeServiceClient(conn)
+	client := runtimeapi.NewRuntimeServiceClient(oneshot.Conn{Socket: e.runtimeSocket, Timeout: e.Patience})
 	reply, err := client.Version(ctx, &runtimeapi.VersionRequest{})
 	if err != nil {
 		return "", err

@@ -8,17 +8,6 @@ import (
 	"slices"
 )
 
-// running returns the running proxy's settings. An earlier release tells only some.
-func (e *exam) running() map[string]string {
-	if settings := e.status.GetSettings(); settings != nil || e.status == nil {
-		return settings
-	}
-	return map[string]string{
-		"mode": e.status.GetMode(), "runtime-endpoint": e.status.GetRuntimeEndpoint(),
-		"state-dir": e.status.GetStateDir(), "kubelet-root": e.status.GetKubeletRoot(),
-	}
-}
-
 // next returns the settings of the next start, with the runtime that it would find.
 func (e *exam) next() map[string]string {
 	cfg := e.Config
@@ -29,7 +18,7 @@ func (e *exam) next() map[string]string {
 // inUse reports whether a proxy runs, and is not known to differ from the next start in these settings.
 func (e *exam) inUse(keys ...string) bool {
 	return e.status != nil && !slices.ContainsFunc(keys, func(key string) bool {
-		now, told := e.running()[key]
+		now, told := e.status.GetSettings()[key]
 		return told && now != e.next()[key]
 	})
 }
@@ -43,7 +32,7 @@ func (e *exam) checkSettings() {
 	next := e.next()
 	for _, key := range slices.Sorted(maps.Keys(next)) {
 		if e.status != nil && !e.inUse(key) {
-			e.add(Warning, topic, fmt.Sprintf("%s is %q, and will be %q at the next start", key, e.running()[key], next[key]), "to use it now: "+reloadAdvice)
+			e.add(Warning, topic, fmt.Sprintf("%s is %q, and will be %q at the next start", key, e.status.GetSettings()[key], next[key]), "to use it now: "+reloadAdvice)
 		}
 	}
 }
@@ -57,7 +46,7 @@ func (e *exam) checkMetrics() {
 	if !e.inUse("metrics-address") {
 		problem = ""
 		_, port, _ := net.SplitHostPort(address)
-		_, ownPort, _ := net.SplitHostPort(e.running()["metrics-address"])
+		_, ownPort, _ := net.SplitHostPort(e.status.GetSettings()["metrics-address"])
 		// The running proxy gives its own port up to its successor.
 		if listener, err := net.Listen("tcp", address); err == nil {
 			_ = listener.Close() // it was only a probe

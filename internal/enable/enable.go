@@ -15,6 +15,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
+	"github.com/cri-ledger/cri-ledger/internal/oneshot"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -246,7 +247,7 @@ func (n Node) planKubelet(cfg config.Config, edits []change, endpoint string) (s
 		steps = append(steps, changeStep(c))
 	}
 	return append(steps, step{what: []string{"restart " + kubeletUnit + ", and wait until it lists pods through the proxy"}, do: func(ctx context.Context) error {
-		if err := doctor.CheckSocket(ctx, strings.TrimPrefix(endpoint, "unix://")); err != nil {
+		if err := oneshot.Probe(strings.TrimPrefix(endpoint, "unix://")); err != nil {
 			return err
 		}
 		restarted = true

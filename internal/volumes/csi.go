@@ -118,7 +118,6 @@ func unpublish(ctx context.Context, root string, pod *dir, v Volume) error {
 	if err != nil {
 		return err
 	}
-	defer plugin.Close()
 	// A plugin knows the volume by the path that the kubelet gave it, symlinks and all.
 	target := func(name string) string {
 		return filepath.Join(root, "pods", filepath.Base(pod.path), filepath.Dir(v.path), name, targetDir)
