@@ -8,6 +8,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/enable"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -26,7 +27,8 @@ It works while the proxy or the kubelet is down.` +
 	return withClient(cmd, func(c *cli.Context, cl *client) error {
 		cfg, _ := config.Load(cl.given) // the client has said what is wrong with it
 		cfg.Listen = cl.Socket
-		return withSteps(cl.stdout, node(c, cl.given).Disable(c.Context, cfg, func() { warnOfUnprotected(c.Context, cl) }))
+		err := node(c, cl.given).Disable(c.Context, cfg, func() { warnOfUnprotected(c.Context, cl) })
+		return withSteps(cl.stdout, enable.StepsToDisable, err)
 	})
 }
 

@@ -36,7 +36,7 @@ here is written to the config file.` +
 		cfg, _ := config.Load(given) // Enable judges the file
 		settings := cfg.Settings()
 		maps.DeleteFunc(settings, func(key, _ string) bool { return !c.IsSet(key) })
-		return withSteps(c.App.Writer, node(c, given).Enable(c.Context, settings))
+		return withSteps(c.App.Writer, enable.StepsToEnable, node(c, given).Enable(c.Context, settings))
 	}
 	return cmd
 }
@@ -55,9 +55,9 @@ func switchFlags(cmd *cli.Command) func(*cli.Context, config.Given) enable.Node 
 }
 
 // withSteps prints what to do by hand, if err is because the set-up is not known.
-func withSteps(w io.Writer, err error) error {
-	if unknown, ok := errors.AsType[*enable.UnknownSetupError](err); ok {
-		for _, line := range append([]string{"On this node, take these steps by hand:"}, unknown.Steps...) {
+func withSteps(w io.Writer, steps []string, err error) error {
+	if errors.As(err, new(*enable.UnknownSetupError)) {
+		for _, line := range append([]string{"On this node, take these steps by hand:"}, steps...) {
 			_ = writeLine(w, "%s", line)
 		}
 	}

@@ -11,24 +11,18 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 )
 
-var backByHand = []string{
+// StepsToDisable are for the operator, after an [UnknownSetupError] from Disable.
+var StepsToDisable = []string{
 	"1. Set the kubelet's container-runtime-endpoint to the runtime's own socket, and restart it.",
 	"2. Stop the proxy: systemctl disable --now cri-ledger.socket cri-ledger",
 }
 
 // Disable points the kubelet back at its runtime, and then stops the proxy. It needs
 // neither to be running, as it is the way out when they are not. warn is called before any change.
-func (n Node) Disable(ctx context.Context, cfg config.Config, warn func()) (err error) {
-	defer func() {
-		if unknown, ok := errors.AsType[*UnknownSetupError](err); ok {
-			unknown.Steps = backByHand
-		}
-	}()
-	unlock, err := n.lock()
-	if err != nil {
+func (n Node) Disable(ctx context.Context, cfg config.Config, warn func()) error {
+	if err := lock(); err != nil {
 		return err
 	}
-	defer unlock()
 	steps, err := n.planDisable(ctx, cfg)
 	if err != nil {
 		return err
@@ -89,10 +83,8 @@ func (n Node) planDisable(ctx context.Context, cfg config.Config) (steps []step,
 		steps = append(steps, step{do: func(context.Context) error { return change{Path: n.backupFile()}.apply() }})
 	}
 	if proxy.loaded() && (!proxy.stopped() || !socket.stopped() || proxy.get("UnitFileState") == "enabled") {
-		steps = append(steps, step{what: []string{"stop " + proxyUnit + ", and have it not start at boot"}, do: func(ctx context.Context) error {
-			_, err := systemctl(ctx, "disable", "--now", socketUnit, proxyUnit)
-			return err
-		}})
+		stop := command("disable", "--now", socketUnit, proxyUnit)
+		steps = append(steps, step{what: []string{"stop " + proxyUnit + ", and have it not start at boot"}, do: stop})
 	}
 	return steps, nil
 }

@@ -19,7 +19,8 @@ import (
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-var byHand = []string{
+// StepsToEnable are for the operator, after an [UnknownSetupError] from Enable.
+var StepsToEnable = []string{
 	"1. In " + config.DefaultFile + ", set mode: observe, and the kubelet's runtime-endpoint, kubelet-root, kubeconfig and node-name.",
 	"2. Start the proxy, at each boot too: systemctl enable --now cri-ledger",
 	"3. Set the kubelet's container-runtime-endpoint to unix:///run/cri-ledger/cri-ledger.sock,",
@@ -29,17 +30,10 @@ var byHand = []string{
 
 // Enable points the kubelet at the proxy, which gets the given settings besides
 // those that are found. If a step fails, all are undone.
-func (n Node) Enable(ctx context.Context, given map[string]string) (err error) {
-	defer func() {
-		if unknown, ok := errors.AsType[*UnknownSetupError](err); ok {
-			unknown.Steps = byHand
-		}
-	}()
-	unlock, err := n.lock()
-	if err != nil {
+func (n Node) Enable(ctx context.Context, given map[string]string) error {
+	if err := lock(); err != nil {
 		return err
 	}
-	defer unlock()
 	steps, cfg, err := n.planEnable(ctx, given)
 	if err != nil {
 		return err
@@ -179,9 +173,6 @@ func (n Node) planProxy(ctx context.Context, cfg config.Config, settings []chang
 	}
 	if err != nil {
 		return nil, err
-	}
-	command := func(args ...string) func(context.Context) error {
-		return func(ctx context.Context) error { _, err := systemctl(ctx, args...); return err }
 	}
 	start := step{[]string{"start " + proxyUnit}, command("start", proxyUnit), command("stop", socketUnit, proxyUnit)}
 	if !proxy.stopped() {

@@ -72,25 +72,22 @@ func (n Node) take(ctx context.Context, steps []step) (begun []step, _ error) {
 }
 
 // lock keeps two runs from undoing each other, until the process ends.
-func (n Node) lock() (unlock func(), err error) {
+func lock() error {
 	if os.Geteuid() != 0 {
-		return nil, errors.New("run this as root")
+		return errors.New("run this as root")
 	}
-	file, err := os.Open("/run/systemd/system")
+	fd, err := unix.Open("/run/systemd/system", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, &UnknownSetupError{Why: "systemd does not run this node"}
+		return &UnknownSetupError{Why: "systemd does not run this node"}
 	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return nil, errors.Join(errors.New("another enable or disable is running"), file.Close())
+	if unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != nil {
+		return errors.New("another enable or disable is running")
 	}
-	return func() { _ = file.Close() }, nil
+	return nil
 }
 
 // UnknownSetupError is a node on which the steps must be taken by hand.
-type UnknownSetupError struct {
-	Why   string
-	Steps []string
-}
+type UnknownSetupError struct{ Why string }
 
 func (e *UnknownSetupError) Error() string { return "nothing was changed, as " + e.Why }
 

@@ -28,6 +28,11 @@ func systemctl(ctx context.Context, args ...string) (string, error) {
 	return string(out), nil
 }
 
+// command makes a call of systemctl into a step's action.
+func command(args ...string) func(context.Context) error {
+	return func(ctx context.Context) error { _, err := systemctl(ctx, args...); return err }
+}
+
 // unit is the properties of one, as systemctl shows them.
 type unit map[string][]string
 
