@@ -1,4 +1,4 @@
-# Installs cri-ledger on each node. fleet.md has the steps.
+# Installs cri-ledger on each node. install.md has the steps.
 #
 # The variable MODE is left out on purpose. A new DaemonSet starts on every node at
 # once, so at first its pods only copy files. Setting MODE to observe, enforce or off

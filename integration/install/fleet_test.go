@@ -28,7 +28,6 @@ func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
 		node.Skip(t, errors.New("CRI-O gives a privileged pod every capability, and the test node may lack some"))
 	}
 	h := newHost(t, kubeadm)
-	h.page = "docs/fleet.md"
 	h.Install(crane)
 	h.StartDaemon("registry", func() bool { _, err := h.Get("http://" + registry + "/v2/"); return err == nil }, "crane", "registry", "serve", "--address", registry)
 	undisturbed, files := h.runPods(), h.kubeletFiles()
@@ -45,10 +44,10 @@ func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
 
 	h.follow("Push the image", "Copy the files")
 	same(t, "the proxy once its files are there", h.property("cri-ledger", "ActiveState"), "inactive")
-	h.follow("Observe")
+	h.follow("Enable a fleet")
 	contains(t, h.doctor(), oldVersion+" runs in observe mode", "goes through the proxy", "api-server is synced")
 	kubelet := h.property("kubelet", "MainPID")
-	h.follow("Enforce")
+	h.follow("Enforce on a fleet")
 	h.version = newVersion
 	h.follow("Push the image", "Copy the files")
 	contains(t, h.doctor(), newVersion+" runs in enforce mode")
