@@ -55,7 +55,7 @@ type process struct {
 	statusFailed bool
 	// shown means that a reply through the proxy has had its true exit code.
 	shown bool
-	// unprotected means that the kubelet may run it again, by the limits in docs/promises.md.
+	// unprotected means that the kubelet may run it again, by the limits in docs/how-it-works.md.
 	unprotected bool
 }
 
