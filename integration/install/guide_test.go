@@ -164,7 +164,7 @@ func manualKnowsMetrics(t *testing.T, metrics string) {
 		return slices.Compact(names)
 	}
 	same(t, "the metrics in the manual and the alerts",
-		fmt.Sprint(names("", read(t, "docs/operations.md")+read(t, alertsFile))), fmt.Sprint(names("# TYPE ", metrics+whileStuck)))
+		fmt.Sprint(names("", read(t, "docs/reference.md")+read(t, alertsFile))), fmt.Sprint(names("# TYPE ", metrics+whileStuck)))
 }
 
 func (h *host) readiness() corev1.NodeCondition {
