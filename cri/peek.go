@@ -56,7 +56,7 @@ func (p *peeker) Read(b []byte) (n int, err error) {
 }
 
 // Control calls do with a socket's descriptor.
-func Control(socket *net.UnixConn, do func(fd int)) {
+func Control(socket syscall.Conn, do func(fd int)) {
 	raw, _ := socket.SyscallConn()                    // it is not nil
 	_ = raw.Control(func(fd uintptr) { do(int(fd)) }) // a closed socket fails its next use
 }

@@ -14,10 +14,9 @@ import (
 func identity(m *runtimeapi.PodSandboxMetadata, annotations map[string]string) state.Identity {
 	return state.Identity{
 		UID: m.GetUid(), Namespace: m.GetNamespace(), Name: m.GetName(),
-		Origin:     state.Origin(annotations["kubernetes.io/config.source"]),
-		ConfigSeen: annotations["kubernetes.io/config.seen"],
-		Ignore:     annotations["cri-ledger.io/ignore"] == "true",
-		RunOnce:    annotations["cri-ledger.io/run-once"] == "true",
+		Origin:  state.Origin(annotations["kubernetes.io/config.source"]),
+		Ignore:  annotations["cri-ledger.io/ignore"] == "true",
+		RunOnce: annotations["cri-ledger.io/run-once"] == "true",
 	}
 }
 
@@ -31,7 +30,7 @@ func ParseRun(req Raw) (state.Call, Made, error) {
 	err := proto.Unmarshal(req, &r)
 	config := r.GetConfig()
 	call := state.Call{
-		Verb: state.RunSandbox, Pod: identity(config.GetMetadata(), config.GetAnnotations()),
+		Verb: state.RunSandbox, Pod: identity(config.GetMetadata(), config.GetAnnotations()), ConfigSeen: config.GetAnnotations()["kubernetes.io/config.seen"],
 		Attempt: config.GetMetadata().GetAttempt(), Cgroup: config.GetLinux().GetCgroupParent(), LogDir: config.GetLogDirectory(),
 	}
 	return call, func(id string) state.Status {

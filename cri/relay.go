@@ -42,9 +42,6 @@ func (c *Call) Request() (Raw, error) {
 // Reply sends the client a message.
 func (c *Call) Reply(reply Raw) error { return c.Client.SendMsg(&reply) }
 
-// Finish is Reply for a unary call.
-func (c *Call) Finish(reply Raw) error { return c.Reply(reply) }
-
 // Forward makes a unary call to the runtime under ctx, which must have the
 // values of the client's, and returns the reply unsent.
 func (c *Call) Forward(ctx context.Context, req Raw) (Raw, state.Outcome, error) {

@@ -18,18 +18,37 @@ type Runtime struct{ Conn grpc.ClientConnInterface }
 // IsNotFound reports whether the runtime answered that it has no such record.
 func IsNotFound(err error) bool { return status.Code(err) == codes.NotFound }
 
-// about calls the method for this kind, such as StopPodSandbox or ContainerStatus, whose request is just an id.
-func (r Runtime) about(ctx context.Context, prefix string, kind state.Kind, suffix, id string) (*answer, error) {
-	noun := "Container"
-	if kind == state.Sandbox {
-		noun = "PodSandbox"
-	}
-	return r.invoke(ctx, "/runtime.v1.RuntimeService/"+prefix+noun+suffix, appendString(nil, 1, id))
+// FailureOf returns the kind of a runtime's error, which for none is state.OtherFailure.
+func FailureOf(err error) state.Failure {
+	return map[codes.Code]state.Failure{codes.NotFound: state.NoSuchRecord, codes.Unknown: state.NoCode}[status.Code(err)]
 }
+
+// RefusedError is the proxy's own no.
+type RefusedError string
+
+func (e RefusedError) Error() string { return string(e) }
+
+// GRPCStatus is what the client gets.
+func (e RefusedError) GRPCStatus() *status.Status {
+	return status.New(codes.FailedPrecondition, string(e))
+}
+
+// Noun is a kind as it stands in the names of methods.
+func Noun(kind state.Kind) string {
+	if kind == state.Sandbox {
+		return "PodSandbox"
+	}
+	return "Container"
+}
+
+// IDRequest is the request of any method that takes just an id.
+func IDRequest(id string) Raw { return appendString(nil, 1, id) }
+
+const runtimeService = "/runtime.v1.RuntimeService/"
 
 // Status asks for the status of a sandbox or a container.
 func (r Runtime) Status(ctx context.Context, kind state.Kind, id string) (state.Status, *state.Identity, error) {
-	a, err := r.about(ctx, "", kind, "Status", id)
+	a, err := r.invoke(ctx, runtimeService+Noun(kind)+"Status", IDRequest(id))
 	if err != nil {
 		return state.Status{}, nil, err
 	}
@@ -39,7 +58,7 @@ func (r Runtime) Status(ctx context.Context, kind state.Kind, id string) (state.
 
 // TearDown stops or removes a sandbox or a container, by verb. A container gets no grace.
 func (r Runtime) TearDown(ctx context.Context, verb state.Verb, kind state.Kind, id string) (state.Outcome, error) {
-	a, err := r.about(ctx, string(verb), kind, "", id)
+	a, err := r.invoke(ctx, runtimeService+string(verb)+Noun(kind), IDRequest(id))
 	return a.outcome(ctx, err), err
 }
 

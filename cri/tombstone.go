@@ -51,13 +51,13 @@ func AppendItem(reply Raw, t state.Tombstone) Raw {
 	return appendBytes(reply, 1, item)
 }
 
-// Nudge returns the entry for [state.Pod.Nudge]. It is the pod's oldest container,
+// Nudge returns the entry for [state.View.Nudge]. It is the pod's oldest container,
 // under a name of its own, so that no collector takes a real one in its place.
 func Nudge(id string, pod state.Identity) state.Tombstone {
 	return state.Tombstone{Status: containerRecord(madeUp(id, "cri-ledger-nudge", pod, 1))}
 }
 
-// NeverStarted completes a status from [state.Repairs].
+// NeverStarted completes a status from [state.Work.NeverStarted].
 func NeverStarted(s state.Status, pod state.Identity, now time.Time) state.Status {
 	status := madeUp(s.ID, s.Name, pod, now.UnixNano())
 	status.FinishedAt, status.Message = status.GetCreatedAt(), "The pod's sandbox ended before this container was started."

@@ -27,9 +27,9 @@ func buried(t testing.TB, kind state.Kind, reply proto.Message) state.Tombstone 
 	}
 	p := state.New("uid", time.Time{})
 	for _, in := range []state.Input{state.Adopted{Status: s}, state.NotFound{ID: s.ID}} {
-		p, _ = state.Step(p, state.Observation{}, in, time.Unix(0, 900))
+		p, _ = state.Step(p, state.Policy{}, state.Observation{}, in, time.Unix(0, 900))
 	}
-	return slices.Collect(p.View(state.Other, nil))[0]
+	return slices.Collect(p.View(state.Policy{}, state.Other, nil).Tombstones)[0]
 }
 
 func shown[M proto.Message](t *testing.T, tomb state.Tombstone, into M) M {

@@ -45,7 +45,7 @@ func BenchmarkDelay(b *testing.B) {
 
 // fillLedger writes pods that are gone and reclaimed, each with a sandbox and a container.
 func fillLedger(n *node.Node, pods int) {
-	ledger, err := store.Open(n.Path(node.StateDir), "", zap.NewNop())
+	ledger, err := store.Open(n.Path(node.StateDir), "", state.Policy{Retention: time.Hour}, zap.NewNop())
 	n.Must(err)
 	stopped := func() state.Observation {
 		return state.Observation{Kubelet: state.Kubelet{State: state.KubeletStopped}}
@@ -65,11 +65,11 @@ func fillLedger(n *node.Node, pods int) {
 		} {
 			ledger.Step(uid, stopped, in)
 		}
-		task, _ := ledger.Pod(uid).Task()
-		ledger.Step(uid, stopped, state.ReclaimTried{Task: task, Holdings: nothing, Done: state.Actions()})
+		task := ledger.Pod(uid).Next(ledger.Policy, state.Try{}, time.Now()).Task
+		ledger.Step(uid, stopped, state.Try{Task: task, Holdings: nothing, Taken: state.Actions()})
 	}
 	n.Await("the pods to be archived", func() bool {
-		return ledger.Archive(context.Background(), time.Hour, nil) == nil && len(ledger.Pods()) == 0 && ledger.Sync() == nil
+		return ledger.Archive(context.Background(), nil) == nil && len(ledger.Pods()) == 0 && ledger.Sync() == nil
 	})
 	n.Must(ledger.Close())
 }

@@ -65,7 +65,15 @@ type Pod struct {
 	// Set once its containers have ended, sidecars apart: the first code that is not 0, or else 0.
 	ExitCode *int32 `protobuf:"varint,18,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// The containers that run, or that are lost and may.
-	Running       []string `protobuf:"bytes,19,rep,name=running,proto3" json:"running,omitempty"`
+	Running []string `protobuf:"bytes,19,rep,name=running,proto3" json:"running,omitempty"`
+	// What held, left and stuck say, for programs.
+	Holds []*Hold `protobuf:"bytes,20,rep,name=holds,proto3" json:"holds,omitempty"`
+	// What reason says, for programs.
+	ReasonCode string `protobuf:"bytes,21,opt,name=reason_code,json=reasonCode,proto3" json:"reason_code,omitempty"`
+	// It has ended, or it is gone and nothing of it runs.
+	Terminal bool `protobuf:"varint,22,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// A drain need not wait for it: it is reclaimed, or a DaemonSet's or static pod that is not gone.
+	Drained       bool `protobuf:"varint,23,opt,name=drained,proto3" json:"drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -233,6 +241,107 @@ func (x *Pod) GetRunning() []string {
 	return nil
 }
 
+func (x *Pod) GetHolds() []*Hold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+func (x *Pod) GetReasonCode() string {
+	if x != nil {
+		return x.ReasonCode
+	}
+	return ""
+}
+
+func (x *Pod) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
+}
+
+func (x *Pod) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+// Hold is something that a pod has not given back.
+type Hold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why, for programs, such as GracePeriod or StepFailed.
+	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	// What is held. Empty if that is everything.
+	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	// Why, for people.
+	Detail string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	// It will not end until someone acts.
+	Stuck         bool `protobuf:"varint,4,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_admin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Hold) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Hold) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Hold) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Hold) GetStuck() bool {
+	if x != nil {
+		return x.Stuck
+	}
+	return false
+}
+
 // Record is a sandbox or a container.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -262,7 +371,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_admin_proto_msgTypes[1]
+	mi := &file_admin_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -274,7 +383,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[1]
+	mi := &file_admin_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -287,7 +396,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{1}
+	return file_admin_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Record) GetId() string {
@@ -393,7 +502,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_admin_proto_msgTypes[2]
+	mi := &file_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +514,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[2]
+	mi := &file_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +527,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{2}
+	return file_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -454,7 +563,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_admin_proto_msgTypes[3]
+	mi := &file_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +575,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[3]
+	mi := &file_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +588,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{3}
+	return file_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListPodsRequest) GetOnlyStuck() bool {
@@ -505,7 +614,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_admin_proto_msgTypes[4]
+	mi := &file_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +626,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[4]
+	mi := &file_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +639,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{4}
+	return file_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -549,7 +658,7 @@ type InspectPodRequest struct {
 
 func (x *InspectPodRequest) Reset() {
 	*x = InspectPodRequest{}
-	mi := &file_admin_proto_msgTypes[5]
+	mi := &file_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +670,7 @@ func (x *InspectPodRequest) String() string {
 func (*InspectPodRequest) ProtoMessage() {}
 
 func (x *InspectPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[5]
+	mi := &file_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +683,7 @@ func (x *InspectPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectPodRequest.ProtoReflect.Descriptor instead.
 func (*InspectPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{5}
+	return file_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *InspectPodRequest) GetPod() string {
@@ -600,7 +709,7 @@ type InspectPodResponse struct {
 
 func (x *InspectPodResponse) Reset() {
 	*x = InspectPodResponse{}
-	mi := &file_admin_proto_msgTypes[6]
+	mi := &file_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +721,7 @@ func (x *InspectPodResponse) String() string {
 func (*InspectPodResponse) ProtoMessage() {}
 
 func (x *InspectPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[6]
+	mi := &file_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +734,7 @@ func (x *InspectPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectPodResponse.ProtoReflect.Descriptor instead.
 func (*InspectPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{6}
+	return file_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *InspectPodResponse) GetPod() *Pod {
@@ -681,7 +790,7 @@ type GetLogRequest struct {
 
 func (x *GetLogRequest) Reset() {
 	*x = GetLogRequest{}
-	mi := &file_admin_proto_msgTypes[7]
+	mi := &file_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +802,7 @@ func (x *GetLogRequest) String() string {
 func (*GetLogRequest) ProtoMessage() {}
 
 func (x *GetLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[7]
+	mi := &file_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +815,7 @@ func (x *GetLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogRequest.ProtoReflect.Descriptor instead.
 func (*GetLogRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{7}
+	return file_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetLogRequest) GetPod() string {
@@ -733,7 +842,7 @@ type GetLogResponse struct {
 
 func (x *GetLogResponse) Reset() {
 	*x = GetLogResponse{}
-	mi := &file_admin_proto_msgTypes[8]
+	mi := &file_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +854,7 @@ func (x *GetLogResponse) String() string {
 func (*GetLogResponse) ProtoMessage() {}
 
 func (x *GetLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[8]
+	mi := &file_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +867,7 @@ func (x *GetLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogResponse.ProtoReflect.Descriptor instead.
 func (*GetLogResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{8}
+	return file_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetLogResponse) GetText() []byte {
@@ -797,7 +906,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_admin_proto_msgTypes[9]
+	mi := &file_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +918,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[9]
+	mi := &file_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +931,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{9}
+	return file_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Call) GetMethod() string {
@@ -924,7 +1033,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_admin_proto_msgTypes[10]
+	mi := &file_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1045,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[10]
+	mi := &file_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1058,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{10}
+	return file_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type ListCallsResponse struct {
@@ -964,7 +1073,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_admin_proto_msgTypes[11]
+	mi := &file_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1085,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[11]
+	mi := &file_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1098,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{11}
+	return file_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -1025,7 +1134,7 @@ type Incident struct {
 
 func (x *Incident) Reset() {
 	*x = Incident{}
-	mi := &file_admin_proto_msgTypes[12]
+	mi := &file_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1146,7 @@ func (x *Incident) String() string {
 func (*Incident) ProtoMessage() {}
 
 func (x *Incident) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[12]
+	mi := &file_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1159,7 @@ func (x *Incident) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Incident.ProtoReflect.Descriptor instead.
 func (*Incident) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{12}
+	return file_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Incident) GetTime() *timestamppb.Timestamp {
@@ -1117,7 +1226,7 @@ type ListIncidentsRequest struct {
 
 func (x *ListIncidentsRequest) Reset() {
 	*x = ListIncidentsRequest{}
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1238,7 @@ func (x *ListIncidentsRequest) String() string {
 func (*ListIncidentsRequest) ProtoMessage() {}
 
 func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1251,7 @@ func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsRequest.ProtoReflect.Descriptor instead.
 func (*ListIncidentsRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{13}
+	return file_admin_proto_rawDescGZIP(), []int{14}
 }
 
 type ListIncidentsResponse struct {
@@ -1157,7 +1266,7 @@ type ListIncidentsResponse struct {
 
 func (x *ListIncidentsResponse) Reset() {
 	*x = ListIncidentsResponse{}
-	mi := &file_admin_proto_msgTypes[14]
+	mi := &file_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1278,7 @@ func (x *ListIncidentsResponse) String() string {
 func (*ListIncidentsResponse) ProtoMessage() {}
 
 func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[14]
+	mi := &file_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1291,7 @@ func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsResponse.ProtoReflect.Descriptor instead.
 func (*ListIncidentsResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{14}
+	return file_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListIncidentsResponse) GetIncidents() []*Incident {
@@ -1210,7 +1319,7 @@ type ForgetPodRequest struct {
 
 func (x *ForgetPodRequest) Reset() {
 	*x = ForgetPodRequest{}
-	mi := &file_admin_proto_msgTypes[15]
+	mi := &file_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1331,7 @@ func (x *ForgetPodRequest) String() string {
 func (*ForgetPodRequest) ProtoMessage() {}
 
 func (x *ForgetPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[15]
+	mi := &file_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1344,7 @@ func (x *ForgetPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetPodRequest.ProtoReflect.Descriptor instead.
 func (*ForgetPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{15}
+	return file_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ForgetPodRequest) GetPod() string {
@@ -1262,7 +1371,7 @@ type ForgetPodResponse struct {
 
 func (x *ForgetPodResponse) Reset() {
 	*x = ForgetPodResponse{}
-	mi := &file_admin_proto_msgTypes[16]
+	mi := &file_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1383,7 @@ func (x *ForgetPodResponse) String() string {
 func (*ForgetPodResponse) ProtoMessage() {}
 
 func (x *ForgetPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[16]
+	mi := &file_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1396,7 @@ func (x *ForgetPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetPodResponse.ProtoReflect.Descriptor instead.
 func (*ForgetPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{16}
+	return file_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ForgetPodResponse) GetPod() *Pod {
@@ -1308,7 +1417,7 @@ type SealPodRequest struct {
 
 func (x *SealPodRequest) Reset() {
 	*x = SealPodRequest{}
-	mi := &file_admin_proto_msgTypes[17]
+	mi := &file_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1429,7 @@ func (x *SealPodRequest) String() string {
 func (*SealPodRequest) ProtoMessage() {}
 
 func (x *SealPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[17]
+	mi := &file_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1442,7 @@ func (x *SealPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealPodRequest.ProtoReflect.Descriptor instead.
 func (*SealPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{17}
+	return file_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SealPodRequest) GetPod() string {
@@ -1360,7 +1469,7 @@ type SealPodResponse struct {
 
 func (x *SealPodResponse) Reset() {
 	*x = SealPodResponse{}
-	mi := &file_admin_proto_msgTypes[18]
+	mi := &file_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1481,7 @@ func (x *SealPodResponse) String() string {
 func (*SealPodResponse) ProtoMessage() {}
 
 func (x *SealPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[18]
+	mi := &file_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1494,7 @@ func (x *SealPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealPodResponse.ProtoReflect.Descriptor instead.
 func (*SealPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{18}
+	return file_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SealPodResponse) GetPod() *Pod {
@@ -1410,7 +1519,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_admin_proto_msgTypes[19]
+	mi := &file_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1531,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[19]
+	mi := &file_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1544,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{19}
+	return file_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type StatusResponse struct {
@@ -1471,7 +1580,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_admin_proto_msgTypes[20]
+	mi := &file_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1592,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[20]
+	mi := &file_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1605,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{20}
+	return file_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -1614,7 +1723,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_admin_proto_msgTypes[21]
+	mi := &file_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1735,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[21]
+	mi := &file_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1748,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{21}
+	return file_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReloadRequest) GetEnvironment() []string {
@@ -1657,7 +1766,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_admin_proto_msgTypes[22]
+	mi := &file_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1669,7 +1778,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[22]
+	mi := &file_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1682,7 +1791,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{22}
+	return file_admin_proto_rawDescGZIP(), []int{23}
 }
 
 type Source struct {
@@ -1698,7 +1807,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_admin_proto_msgTypes[23]
+	mi := &file_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1819,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[23]
+	mi := &file_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1832,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{23}
+	return file_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Source) GetName() string {
@@ -1751,7 +1860,7 @@ var File_admin_proto protoreflect.FileDescriptor
 
 const file_admin_proto_rawDesc = "" +
 	"\n" +
-	"\vadmin.proto\x12\fcriledger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x04\n" +
+	"\vadmin.proto\x12\fcriledger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x05\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1775,9 +1884,19 @@ const file_admin_proto_rawDesc = "" +
 	"\x05stuck\x18\x10 \x03(\tR\x05stuck\x12\x14\n" +
 	"\x05owner\x18\x11 \x01(\tR\x05owner\x12 \n" +
 	"\texit_code\x18\x12 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x18\n" +
-	"\arunning\x18\x13 \x03(\tR\arunningB\f\n" +
+	"\arunning\x18\x13 \x03(\tR\arunning\x12(\n" +
+	"\x05holds\x18\x14 \x03(\v2\x12.criledger.v1.HoldR\x05holds\x12\x1f\n" +
+	"\vreason_code\x18\x15 \x01(\tR\n" +
+	"reasonCode\x12\x1a\n" +
+	"\bterminal\x18\x16 \x01(\bR\bterminal\x12\x18\n" +
+	"\adrained\x18\x17 \x01(\bR\adrainedB\f\n" +
 	"\n" +
-	"_exit_code\"\x97\x03\n" +
+	"_exit_code\"b\n" +
+	"\x04Hold\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x14\n" +
+	"\x05stuck\x18\x04 \x01(\bR\x05stuck\"\x97\x03\n" +
 	"\x06Record\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1922,80 +2041,82 @@ func file_admin_proto_rawDescGZIP() []byte {
 	return file_admin_proto_rawDescData
 }
 
-var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_admin_proto_goTypes = []any{
 	(*Pod)(nil),                   // 0: criledger.v1.Pod
-	(*Record)(nil),                // 1: criledger.v1.Record
-	(*Event)(nil),                 // 2: criledger.v1.Event
-	(*ListPodsRequest)(nil),       // 3: criledger.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),      // 4: criledger.v1.ListPodsResponse
-	(*InspectPodRequest)(nil),     // 5: criledger.v1.InspectPodRequest
-	(*InspectPodResponse)(nil),    // 6: criledger.v1.InspectPodResponse
-	(*GetLogRequest)(nil),         // 7: criledger.v1.GetLogRequest
-	(*GetLogResponse)(nil),        // 8: criledger.v1.GetLogResponse
-	(*Call)(nil),                  // 9: criledger.v1.Call
-	(*ListCallsRequest)(nil),      // 10: criledger.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),     // 11: criledger.v1.ListCallsResponse
-	(*Incident)(nil),              // 12: criledger.v1.Incident
-	(*ListIncidentsRequest)(nil),  // 13: criledger.v1.ListIncidentsRequest
-	(*ListIncidentsResponse)(nil), // 14: criledger.v1.ListIncidentsResponse
-	(*ForgetPodRequest)(nil),      // 15: criledger.v1.ForgetPodRequest
-	(*ForgetPodResponse)(nil),     // 16: criledger.v1.ForgetPodResponse
-	(*SealPodRequest)(nil),        // 17: criledger.v1.SealPodRequest
-	(*SealPodResponse)(nil),       // 18: criledger.v1.SealPodResponse
-	(*StatusRequest)(nil),         // 19: criledger.v1.StatusRequest
-	(*StatusResponse)(nil),        // 20: criledger.v1.StatusResponse
-	(*ReloadRequest)(nil),         // 21: criledger.v1.ReloadRequest
-	(*ReloadResponse)(nil),        // 22: criledger.v1.ReloadResponse
-	(*Source)(nil),                // 23: criledger.v1.Source
-	nil,                           // 24: criledger.v1.StatusResponse.SettingsEntry
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*Hold)(nil),                  // 1: criledger.v1.Hold
+	(*Record)(nil),                // 2: criledger.v1.Record
+	(*Event)(nil),                 // 3: criledger.v1.Event
+	(*ListPodsRequest)(nil),       // 4: criledger.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),      // 5: criledger.v1.ListPodsResponse
+	(*InspectPodRequest)(nil),     // 6: criledger.v1.InspectPodRequest
+	(*InspectPodResponse)(nil),    // 7: criledger.v1.InspectPodResponse
+	(*GetLogRequest)(nil),         // 8: criledger.v1.GetLogRequest
+	(*GetLogResponse)(nil),        // 9: criledger.v1.GetLogResponse
+	(*Call)(nil),                  // 10: criledger.v1.Call
+	(*ListCallsRequest)(nil),      // 11: criledger.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),     // 12: criledger.v1.ListCallsResponse
+	(*Incident)(nil),              // 13: criledger.v1.Incident
+	(*ListIncidentsRequest)(nil),  // 14: criledger.v1.ListIncidentsRequest
+	(*ListIncidentsResponse)(nil), // 15: criledger.v1.ListIncidentsResponse
+	(*ForgetPodRequest)(nil),      // 16: criledger.v1.ForgetPodRequest
+	(*ForgetPodResponse)(nil),     // 17: criledger.v1.ForgetPodResponse
+	(*SealPodRequest)(nil),        // 18: criledger.v1.SealPodRequest
+	(*SealPodResponse)(nil),       // 19: criledger.v1.SealPodResponse
+	(*StatusRequest)(nil),         // 20: criledger.v1.StatusRequest
+	(*StatusResponse)(nil),        // 21: criledger.v1.StatusResponse
+	(*ReloadRequest)(nil),         // 22: criledger.v1.ReloadRequest
+	(*ReloadResponse)(nil),        // 23: criledger.v1.ReloadResponse
+	(*Source)(nil),                // 24: criledger.v1.Source
+	nil,                           // 25: criledger.v1.StatusResponse.SettingsEntry
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
 }
 var file_admin_proto_depIdxs = []int32{
-	25, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	25, // 1: criledger.v1.Record.started_at:type_name -> google.protobuf.Timestamp
-	25, // 2: criledger.v1.Record.finished_at:type_name -> google.protobuf.Timestamp
-	25, // 3: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 4: criledger.v1.ListPodsResponse.pods:type_name -> criledger.v1.Pod
-	0,  // 5: criledger.v1.InspectPodResponse.pod:type_name -> criledger.v1.Pod
-	1,  // 6: criledger.v1.InspectPodResponse.sandboxes:type_name -> criledger.v1.Record
-	1,  // 7: criledger.v1.InspectPodResponse.containers:type_name -> criledger.v1.Record
-	2,  // 8: criledger.v1.InspectPodResponse.history:type_name -> criledger.v1.Event
-	25, // 9: criledger.v1.Call.started_at:type_name -> google.protobuf.Timestamp
-	26, // 10: criledger.v1.Call.duration:type_name -> google.protobuf.Duration
-	9,  // 11: criledger.v1.ListCallsResponse.calls:type_name -> criledger.v1.Call
-	9,  // 12: criledger.v1.ListCallsResponse.recent:type_name -> criledger.v1.Call
-	25, // 13: criledger.v1.Incident.time:type_name -> google.protobuf.Timestamp
-	12, // 14: criledger.v1.ListIncidentsResponse.incidents:type_name -> criledger.v1.Incident
-	0,  // 15: criledger.v1.ForgetPodResponse.pod:type_name -> criledger.v1.Pod
-	0,  // 16: criledger.v1.SealPodResponse.pod:type_name -> criledger.v1.Pod
-	25, // 17: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
-	23, // 18: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
-	24, // 19: criledger.v1.StatusResponse.settings:type_name -> criledger.v1.StatusResponse.SettingsEntry
-	3,  // 20: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
-	5,  // 21: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
-	7,  // 22: criledger.v1.Admin.GetLog:input_type -> criledger.v1.GetLogRequest
-	10, // 23: criledger.v1.Admin.ListCalls:input_type -> criledger.v1.ListCallsRequest
-	13, // 24: criledger.v1.Admin.ListIncidents:input_type -> criledger.v1.ListIncidentsRequest
-	15, // 25: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
-	17, // 26: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
-	19, // 27: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
-	21, // 28: criledger.v1.Admin.Reload:input_type -> criledger.v1.ReloadRequest
-	4,  // 29: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
-	6,  // 30: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
-	8,  // 31: criledger.v1.Admin.GetLog:output_type -> criledger.v1.GetLogResponse
-	11, // 32: criledger.v1.Admin.ListCalls:output_type -> criledger.v1.ListCallsResponse
-	14, // 33: criledger.v1.Admin.ListIncidents:output_type -> criledger.v1.ListIncidentsResponse
-	16, // 34: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
-	18, // 35: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
-	20, // 36: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
-	22, // 37: criledger.v1.Admin.Reload:output_type -> criledger.v1.ReloadResponse
-	29, // [29:38] is the sub-list for method output_type
-	20, // [20:29] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	26, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	1,  // 1: criledger.v1.Pod.holds:type_name -> criledger.v1.Hold
+	26, // 2: criledger.v1.Record.started_at:type_name -> google.protobuf.Timestamp
+	26, // 3: criledger.v1.Record.finished_at:type_name -> google.protobuf.Timestamp
+	26, // 4: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 5: criledger.v1.ListPodsResponse.pods:type_name -> criledger.v1.Pod
+	0,  // 6: criledger.v1.InspectPodResponse.pod:type_name -> criledger.v1.Pod
+	2,  // 7: criledger.v1.InspectPodResponse.sandboxes:type_name -> criledger.v1.Record
+	2,  // 8: criledger.v1.InspectPodResponse.containers:type_name -> criledger.v1.Record
+	3,  // 9: criledger.v1.InspectPodResponse.history:type_name -> criledger.v1.Event
+	26, // 10: criledger.v1.Call.started_at:type_name -> google.protobuf.Timestamp
+	27, // 11: criledger.v1.Call.duration:type_name -> google.protobuf.Duration
+	10, // 12: criledger.v1.ListCallsResponse.calls:type_name -> criledger.v1.Call
+	10, // 13: criledger.v1.ListCallsResponse.recent:type_name -> criledger.v1.Call
+	26, // 14: criledger.v1.Incident.time:type_name -> google.protobuf.Timestamp
+	13, // 15: criledger.v1.ListIncidentsResponse.incidents:type_name -> criledger.v1.Incident
+	0,  // 16: criledger.v1.ForgetPodResponse.pod:type_name -> criledger.v1.Pod
+	0,  // 17: criledger.v1.SealPodResponse.pod:type_name -> criledger.v1.Pod
+	26, // 18: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
+	24, // 19: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
+	25, // 20: criledger.v1.StatusResponse.settings:type_name -> criledger.v1.StatusResponse.SettingsEntry
+	4,  // 21: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
+	6,  // 22: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
+	8,  // 23: criledger.v1.Admin.GetLog:input_type -> criledger.v1.GetLogRequest
+	11, // 24: criledger.v1.Admin.ListCalls:input_type -> criledger.v1.ListCallsRequest
+	14, // 25: criledger.v1.Admin.ListIncidents:input_type -> criledger.v1.ListIncidentsRequest
+	16, // 26: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
+	18, // 27: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
+	20, // 28: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
+	22, // 29: criledger.v1.Admin.Reload:input_type -> criledger.v1.ReloadRequest
+	5,  // 30: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
+	7,  // 31: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
+	9,  // 32: criledger.v1.Admin.GetLog:output_type -> criledger.v1.GetLogResponse
+	12, // 33: criledger.v1.Admin.ListCalls:output_type -> criledger.v1.ListCallsResponse
+	15, // 34: criledger.v1.Admin.ListIncidents:output_type -> criledger.v1.ListIncidentsResponse
+	17, // 35: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
+	19, // 36: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
+	21, // 37: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
+	23, // 38: criledger.v1.Admin.Reload:output_type -> criledger.v1.ReloadResponse
+	30, // [30:39] is the sub-list for method output_type
+	21, // [21:30] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_admin_proto_init() }
@@ -2004,14 +2125,14 @@ func file_admin_proto_init() {
 		return
 	}
 	file_admin_proto_msgTypes[0].OneofWrappers = []any{}
-	file_admin_proto_msgTypes[1].OneofWrappers = []any{}
+	file_admin_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_admin_proto_rawDesc), len(file_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -9,19 +9,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // withCNI has a search for processes find none.
 func withCNI(r *rig) {
-	r.cfg.CNICacheDir, r.cfg.CNIBinDirs = r.t.TempDir(), []string{r.t.TempDir()}
+	r.cfg.CNICacheDir, r.cfg.CNIBinDir = r.t.TempDir(), r.t.TempDir()
 	must(r.t, os.Mkdir(filepath.Join(r.cfg.CNICacheDir, "results"), 0o700))
 	r.processes = &state.Processes{InPod: true}
 }
 
 // installPlugin returns the calls that the plugin has had. It ends with these lines of script.
 func (r *rig) installPlugin(then ...string) (calls func() string) {
-	path := filepath.Join(r.cfg.CNIBinDirs[0], "plugin")
+	path := filepath.Join(r.cfg.CNIBinDir, "plugin")
 	must(r.t, os.WriteFile(path+".new", []byte("#!/bin/sh\necho \"$CNI_COMMAND $CNI_CONTAINERID $CNI_NETNS\" >>\"$0.log\"\n"+strings.Join(then, "\n")), 0o700))
 	must(r.t, os.Rename(path+".new", path))
 	return func() string {
@@ -96,7 +97,7 @@ func TestABadCacheEntryIsReportedAndNotActedOn(t *testing.T) {
 }
 
 func TestObserveModeReleasesNoAddress(t *testing.T) {
-	r := newRig(t, withCNI, func(r *rig) { r.cfg.Observe = true })
+	r := newRig(t, withCNI, func(r *rig) { r.cfg.Mode = config.Observe })
 	calls, id := r.installPlugin(), r.kubelet.run(staticPod("pod"))
 	r.cache(id, cacheEntry(id, "pod", "plugin"))
 	r.runtime.Lose()
@@ -175,7 +176,7 @@ func TestASandboxWaitsForADELAndCancelsOneThatHangs(t *testing.T) {
 	r.loseSandbox("lost")
 	var pid []byte
 	await(t, "the DEL", func() bool {
-		pid, _ = os.ReadFile(filepath.Join(r.cfg.CNIBinDirs[0], "plugin.pid"))
+		pid, _ = os.ReadFile(filepath.Join(r.cfg.CNIBinDir, "plugin.pid"))
 		return len(pid) > 0
 	})
 	r.kubelet.run(staticPod("live"))
@@ -195,9 +196,9 @@ func TestADELsErrorIsJudgedAsContainerdDoes(t *testing.T) {
 				return
 			}
 			await(t, "the address to count as free", func() bool { return len(r.pod("lost").GetStuck()) == 0 })
-			pods, err := r.server.addresses.Sweep()
+			sandboxes, err := r.server.observer.CNI.Unspent()
 			must(t, err)
-			expect(t, "pods that may still leak", 0, len(pods))
+			expect(t, "sandboxes that may still leak", 0, len(sandboxes))
 			expect(t, "calls", 1, strings.Count(calls(), "DEL"))
 		})
 	}

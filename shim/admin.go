@@ -2,11 +2,11 @@ package shim
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/observe"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -15,9 +15,9 @@ import (
 type daemon struct{ *Server }
 
 func (s daemon) Order(ctx context.Context, p *state.Pod, order state.Input) (*state.Pod, *state.Refusal) {
-	s.track(p.UID())                                                                        // it may be in the archive
-	_ = s.reread(ctx, briefly, p.UID(), p.Questions(state.Call{Verb: state.RunSandbox})...) // or else the ledger is the best that is known
-	after, effects := s.step(p.UID(), order)
+	s.observer.Track(p.UID())                                                                                // it may be in the archive
+	_ = s.observer.Reread(ctx, observe.Briefly, p.UID(), p.Admit(state.Call{Verb: state.RunSandbox}).Ask...) // or else the ledger is the best that is known
+	after, effects := s.observer.Step(p.UID(), order)
 	s.ledger.FlushOwed(p.UID())
 	return after, effects.Refusal
 }
@@ -28,16 +28,14 @@ func (s daemon) Status() *adminpb.StatusResponse {
 	reply := &adminpb.StatusResponse{
 		Version: s.cfg.Version, Mode: s.mode(),
 		RuntimeEndpoint: s.cfg.RuntimeEndpoint, StateDir: s.cfg.StateDir, KubeletRoot: s.cfg.KubeletRoot,
-		RuntimeError: errorText(s.runtimeFault.get()), LedgerError: errorText(diskErr), SetAside: files.SetAside,
-		Sources: s.sources(), MetricsError: errorText(s.metrics.fault.get()),
-		KubeletUnrecognised: s.unrecognised.Load(),
+		RuntimeError: errorText(s.observer.RuntimeFault.Get()), LedgerError: errorText(diskErr), SetAside: files.SetAside,
+		Sources: s.sources(), MetricsError: errorText(s.metrics.fault.Get()),
+		KubeletUnrecognised: s.observer.Unrecognised.Load(),
 	}
-	if at := s.kubeletSeen.Load(); at != nil {
+	if at := s.observer.KubeletSeen.Load(); at != nil {
 		reply.KubeletSeenAt = timestamppb.New(*at)
 	}
-	if s.cfg.Service != nil {
-		s.cfg.Service.Describe(reply)
-	}
+	s.cfg.Process.Describe(reply)
 	return reply
 }
 
@@ -46,10 +44,7 @@ func (s daemon) Calls() *adminpb.ListCallsResponse {
 }
 
 func (s daemon) Reload(ctx context.Context, environment []string) error {
-	if s.cfg.Service == nil {
-		return errors.ErrUnsupported
-	}
-	return s.cfg.Service.Reload(ctx, environment)
+	return s.cfg.Process.Reload(ctx, environment)
 }
 
 func (s *Server) sources() (sources []*adminpb.Source) {
@@ -59,13 +54,13 @@ func (s *Server) sources() (sources []*adminpb.Source) {
 	if s.cfg.ForwardOnly {
 		return nil
 	}
-	if s.api != nil {
-		_, err := s.api.Roster()
+	if s.observer.API != nil {
+		_, err := s.observer.API.Roster()
 		add("api-server", err)
 	}
-	_, err := s.podsAPI.Roster()
+	_, err := s.observer.PodsAPI.Roster()
 	add("pods-api", err)
-	add("pod-directories", s.rootFault.get())
+	add("pod-directories", s.observer.RootFault.Get())
 	return sources
 }
 

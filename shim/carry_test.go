@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
@@ -111,14 +112,14 @@ func TestNoSecondCopyIsMadeOfAContainerWhoseStartIsCarried(t *testing.T) {
 
 func TestAKubeletDoesNotGetFromALostHookOrStopToAKill(t *testing.T) {
 	for name, option := range map[string]func(*rig){
-		"enforce": func(*rig) {}, "observe": func(r *rig) { r.cfg.Observe = true }, "forward": func(r *rig) { r.cfg.ForwardOnly = true },
+		"enforce": func(*rig) {}, "observe": func(r *rig) { r.cfg.Mode = config.Observe }, "forward": func(r *rig) { r.cfg.ForwardOnly = true },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, option)
 			sandbox, other := r.kubelet.run(staticPod("pod")), r.kubelet.run(staticPod("other"))
 			id := r.kubelet.start(sandbox, "pod", "main")
 			// This is what a process with no store leaves when it crashes.
-			entry, err := r.server.kept.Journal.Begin(inflight.Trace{Trace: state.Trace{Verb: state.Hook, Caller: "kubelet", Target: id}, Method: "ExecSync"})
+			entry, err := r.server.calls.Table.Journal.Begin(inflight.Trace{Trace: state.Trace{Verb: state.Hook, Caller: "kubelet", Target: id}, Method: "ExecSync"})
 			must(t, err)
 			entry.Leave()
 			r.restart()

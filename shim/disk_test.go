@@ -81,7 +81,7 @@ func TestACallWaitsForTheDiskBeforeItIsForwarded(t *testing.T) {
 			finishMain(s)
 			s.removeMain(s.theKubelet())
 			s.pass(time.Minute)
-			s.unlocked(func() { s.proxy.tick(s.ctx); s.proxy.ledger.Flush() })
+			s.unlocked(func() { s.proxy.reconciler.Turn(s.ctx, s.pod.uid); s.proxy.ledger.Flush() })
 		}, call: createNext, lacks: `"name":"main"`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -128,7 +128,7 @@ func TestAReplyWaitsForTheDisk(t *testing.T) {
 				&runtimeapi.ContainerEventResponse{ContainersStatuses: []*runtimeapi.ContainerStatus{s.record(s.ids["main"])}})
 		}, has: `"exitCode":3`},
 		"an exit that the proxy's own question found first": {setUp: exitMain, call: func(s *scene) {
-			s.unlocked(func() { _ = s.proxy.confirm(s.ctx, s.pod.uid) })
+			s.unlocked(func() { _ = s.proxy.observer.Confirm(s.ctx, s.pod.uid) })
 			status(s)
 		}, has: `"exitCode":3`},
 		"a tombstone in a status":     {policy: state.Never, setUp: loseMain, call: status, has: `"lost":true`},
@@ -184,7 +184,7 @@ func TestAnErrorAnOrderAndAnActionWaitForTheDisk(t *testing.T) {
 		"forget": {setUp: func(s *scene) { s.finish("main", 0) }, call: order(state.Forget{}), has: `"past":true`},
 		"seal":   {call: order(state.Seal{Force: true}), has: `"sealed":true`},
 		"a cgroup that is about to be removed": {call: func(s *scene) {
-			s.unlocked(func() { s.proxy.reclaimer.Step(s.pod.uid, state.CgroupFound{Path: "/found"}) })
+			s.unlocked(func() { s.proxy.observer.Step(s.pod.uid, state.CgroupFound{Path: "/found"}) })
 		}, has: `"cgroup":"/found"`},
 	} {
 		t.Run(name, func(t *testing.T) {

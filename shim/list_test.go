@@ -188,15 +188,15 @@ func TestTheProxyLearnsWithNoClientAndThenWritesNothing(t *testing.T) {
 	r.kubelet.sandboxes()
 	expect(t, "after a prune", "pod/main=5", r.kubelet.sees())
 
-	r.server.refreshAll()
+	r.server.observer.RefreshAll()
 	r.server.ledger.Flush()
 	commits, _ := r.server.ledger.Health()
 	lines := r.logs.Len()
 	for range 20 {
 		r.kubelet.sandboxes()
 		r.kubelet.sees()
-		r.server.refreshAll()
-		r.server.tick(t.Context())
+		r.server.observer.RefreshAll()
+		r.server.reconciler.Turn(t.Context(), "pod")
 	}
 	r.server.ledger.Flush()
 	later, _ := r.server.ledger.Health()
@@ -252,7 +252,7 @@ func TestLargeAnnotationsPushOutNoTombstone(t *testing.T) {
 	r.kubelet.sees()
 	r.runtime.Lose()
 	await(t, "every tombstone", func() bool { return len(r.kubelet.sandboxes()) == 41 && r.pod("pod39").GetTombstones() == 1 })
-	r.server.tick(t.Context())
+	r.server.reconciler.Evict()
 	expect(t, "evictions", 0, r.logs.FilterMessage("evicted").Len())
 	expect(t, "the small pod", "small/main=0", r.kubelet.sees())
 }

@@ -16,12 +16,13 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
-	"github.com/cri-ledger/cri-ledger/internal/resume"
+	"github.com/cri-ledger/cri-ledger/internal/service"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-func endpoints(cfg Config) (listenPath, runtimePath string, err error) {
+func endpoints(cfg service.Setup) (listenPath, runtimePath string, err error) {
 	if runtimePath, err = cri.SocketPath(cfg.RuntimeEndpoint); err != nil {
 		return "", "", fmt.Errorf("--runtime-endpoint: %w", err)
 	}
@@ -84,13 +85,13 @@ type peerCredentials struct {
 
 	identify func(*net.UnixConn) state.Caller
 	// keep returns nil for a connection that is to end with the process.
-	keep func(*net.UnixConn, state.Caller) *resume.Client
+	keep func(*net.UnixConn, state.Caller) *inflight.Client
 }
 
 type peerInfo struct {
 	caller state.Caller
 	name   string
-	conn   *resume.Client
+	conn   *inflight.Client
 }
 
 func (peerInfo) AuthType() string { return "peer" }
@@ -111,11 +112,11 @@ func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.A
 }
 
 // keep has a connection outlive the process if it may be the kubelet's.
-func (s *Server) keep(socket *net.UnixConn, caller state.Caller) *resume.Client {
-	if caller == state.Other && !s.unrecognised.Load() {
+func (s *Server) keep(socket *net.UnixConn, caller state.Caller) *inflight.Client {
+	if caller == state.Other && !s.observer.Unrecognised.Load() {
 		return nil
 	}
-	return s.kept.Accept(socket)
+	return s.calls.Table.Accept(socket)
 }
 
 // keepAdminHere leaves an operator's connection with this server, which must answer the call that replaces it.

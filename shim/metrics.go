@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -17,18 +16,20 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/cri-ledger/cri-ledger/internal/clock"
+	"github.com/cri-ledger/cri-ledger/internal/observe"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-// metrics counts as things happen, and reads the rest from the server at each
-// scrape. Every label value comes from a fixed set, but those of stuck calls.
+// metrics counts calls, reads the gauges from the server at each scrape, and serves those with
+// package report's counters. Every label value comes from a fixed set, but those of stuck calls.
 type metrics struct {
 	server   *Server
 	listener net.Listener // nil while metrics are not served
-	fault    fault
+	fault    observe.Fault
 
-	calls, decisions, incidents, failures, givenBack, reclaimed *prometheus.CounterVec
-	durations                                                   *prometheus.HistogramVec
+	calls     *prometheus.CounterVec
+	durations *prometheus.HistogramVec
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -53,35 +54,14 @@ var (
 )
 
 func newMetrics(s *Server) *metrics {
-	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "cri_ledger", Name: name, Help: help}, labels)
-	}
-	m := &metrics{
-		server:    s,
-		calls:     counter("calls_total", "Calls served, by gRPC status code.", "method", "code"),
-		decisions: counter("decisions_total", "Decisions taken, or in observe mode those that would have been.", "decision"),
-		incidents: counter("incidents_total", "Second runs and wrong results that were prevented, or that happened.", "kind", "outcome"),
-		failures:  counter("reclaim_failures_total", "Tries at a step of reclaiming that failed.", "step"),
-		givenBack: counter("given_back_total", "Things that were there until the proxy released them.", "step"),
-		reclaimed: counter("reclaimed_pods_total", "Pods that came to hold nothing, by whether the proxy had anything to give back.", "result"),
+	return &metrics{
+		server: s,
+		calls:  s.observer.Report.Counter("calls_total", "Calls served, by gRPC status code.", "method", "code"),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Namespace: "cri_ledger", Name: "call_duration_seconds", Help: "Time to serve a call, the runtime's included.",
 			Buckets: prometheus.ExponentialBuckets(0.0005, 4, 10),
 		}, []string{"method"}),
 	}
-	for _, kind := range state.Decisions() {
-		m.decision(kind)
-	}
-	for _, action := range append(state.Actions(), state.ReleaseAddresses) {
-		m.failures.WithLabelValues(string(action))
-		m.givenBack.WithLabelValues(string(action))
-	}
-	for _, either := range []bool{true, false} {
-		m.reclaimedPods(either)
-		m.incident(state.SecondRun, either)
-		m.incident(state.WrongResult, either)
-	}
-	return m
 }
 
 // listen never fails the proxy: serve tries again.
@@ -91,26 +71,10 @@ func (m *metrics) listen() {
 		return
 	}
 	listener, err := net.Listen("tcp", address)
-	if m.listener = listener; err != nil && m.fault.get() == nil {
-		m.fault.set(err)
+	if m.listener = listener; err != nil && m.fault.Get() == nil {
 		m.server.log.Error("metrics are not served: check metrics-address", zap.Error(err))
 	}
-	m.fault.set(err)
-}
-
-func (m *metrics) decision(kind state.EventKind) prometheus.Counter {
-	return m.decisions.WithLabelValues(strings.ReplaceAll(string(kind), " ", "_"))
-}
-
-func (m *metrics) incident(harm state.Harm, prevented bool) prometheus.Counter {
-	return m.incidents.WithLabelValues(strings.ReplaceAll(string(harm), " ", "_"), map[bool]string{true: "prevented", false: "happened"}[prevented])
-}
-
-func (m *metrics) reclaimedPods(gaveBack bool) prometheus.Counter {
-	if gaveBack {
-		return m.reclaimed.WithLabelValues("given_back")
-	}
-	return m.reclaimed.WithLabelValues("already_gone")
+	m.fault.Set(err)
 }
 
 // callRecorder returns what counts a method's calls. Its series appear with the first call.
@@ -162,7 +126,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	if s.cfg.ForwardOnly {
 		return
 	}
-	gauge(bypassing, flag[s.kubelet.Look().State == state.KubeletBypassing])
+	gauge(bypassing, flag[s.observer.Kubelet.Look().State == state.KubeletBypassing])
 
 	phases := map[state.Phase]int{state.PodPending: 0, state.PodRunning: 0, state.PodStopped: 0, state.PodSucceeded: 0, state.PodFailed: 0}
 	kinds := map[state.Kind]int{state.Sandbox: 0, state.Container: 0}
@@ -171,10 +135,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		pod := p.Summary()
 		phases[pod.Phase] += flag[!pod.Gone && !pod.Forgotten]
 		for r := range p.Records() {
-			kinds[r.Kind] += flag[p.HasTombstone(r.ID)]
+			kinds[r.Kind] += flag[r.HasTombstone()]
 		}
-		task, pending := p.Task()
-		overdue += flag[pending && !pod.Reclaimed && time.Since(task.Since) >= s.cfg.ReclaimGrace]
+		overdue += flag[p.Next(s.ledger.Policy, state.Try{}, time.Now()).Overdue]
 	}
 	for phase, n := range phases {
 		gauge(podsByPhase, n, string(phase))
@@ -196,14 +159,13 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 // serve serves /metrics, /healthz and /readyz until ctx ends.
 func (m *metrics) serve(ctx context.Context) {
 	for m.listener == nil {
-		if m.server.cfg.MetricsAddress == "" || !sleep(ctx, time.Second) {
+		if m.server.cfg.MetricsAddress == "" || !clock.Sleep(ctx, time.Second) {
 			return
 		}
 		m.listen()
 	}
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(m, m.calls, m.decisions, m.incidents, m.failures, m.givenBack, m.reclaimed, m.durations,
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := m.server.observer.Report.Registry
+	registry.MustRegister(m, m.durations, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	check := func(fault func() error) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {
 			if err := fault(); err != nil {
@@ -216,7 +178,7 @@ func (m *metrics) serve(ctx context.Context) {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}))
 	mux.Handle("GET /healthz", check(func() error { return nil }))
-	mux.Handle("GET /readyz", check(m.server.runtimeFault.get))
+	mux.Handle("GET /readyz", check(m.server.observer.RuntimeFault.Get))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(m.listener); !errors.Is(err, http.ErrServerClosed) {

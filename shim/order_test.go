@@ -11,7 +11,7 @@ import (
 func TestRecordsFromBeforeTheClockWentBackAreShownAsTheOlder(t *testing.T) {
 	for _, observe := range []bool{false, true} {
 		t.Run(fmt.Sprint("observe ", observe), func(t *testing.T) {
-			r := newRig(t, func(r *rig) { r.cfg.Observe = observe })
+			r := newRig(t, func(r *rig) { r.cfg.Mode = modeOf(observe) })
 			oldSandbox, old := r.finished("pod", 1)
 			r.kubelet.sees()
 			r.runtime.JumpClock(-time.Hour)

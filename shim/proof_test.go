@@ -8,6 +8,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
+	"github.com/cri-ledger/cri-ledger/internal/observe"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -47,8 +48,8 @@ func TestAForgottenContainerWithNoCgroupKeepsItsVolumeUntilAReboot(t *testing.T)
 	playScene(t, podWith(state.Never, "main"), func(s *scene) {
 		s.runtime = fakeruntime.New("cri-o", "1.37.0") // which has no tasks to ask for
 		s.begin("main")
-		s.proxy.search = s.proxy.searchProcesses
-		s.proxy.cgroups = func() (*cgroups.Tree, error) { return &cgroups.Tree{}, nil }
+		s.proxy.observer.Search = s.proxy.observer.SearchNode
+		s.proxy.observer.Cgroups = func() (*cgroups.Tree, error) { return &cgroups.Tree{}, nil }
 		s.runtime.Lose(s.ids["main"])
 		s.expectReclaimed("once the runtime has forgotten it", false)
 
@@ -71,7 +72,7 @@ func TestASearchProvesTheEndOnlyOfAContainerThatRanOnTheNode(t *testing.T) {
 		r := newRig(t, func(r *rig) { r.runtime.Info = map[string]string{"config": tc.config} })
 		_, err := r.kubelet.RunPodSandbox(t.Context(), &runtimeapi.RunPodSandboxRequest{Config: staticPod("pod"), RuntimeHandler: tc.handler})
 		must(t, err)
-		expect(t, "a search counts for handler "+tc.handler, tc.searched, r.server.runsOnHost(t.Context(), r.server.ledger.Pod("pod")))
+		expect(t, "a search counts for handler "+tc.handler, tc.searched, r.server.observer.RunsOnHost(t.Context(), r.server.ledger.Pod("pod")))
 	}
 }
 
@@ -88,7 +89,7 @@ func TestAnUnreadableKubeletRootExpiresNoPod(t *testing.T) {
 		s.expect("before", "main=0", s.sees(s.theKubelet()))
 
 		s.rootUnreadable = true
-		s.pass(2 * upkeepPeriod)
+		s.pass(2 * time.Second)
 		s.rootUnreadable = false
 		s.expect("after", "main=0", s.sees(s.theKubelet()))
 		s.expectRefused("a new sandbox", s.run(s.theKubelet(), 0))
@@ -100,9 +101,9 @@ func TestASlowStatusDuringASiblingsStartIsNoBypass(t *testing.T) {
 		status        time.Duration
 		createdUnseen bool
 	}{
-		"created through the proxy":                      {briefly + time.Second, false},
-		"created unseen":                                 {briefly + time.Second, true},
-		"created unseen, and the start gives up waiting": {patiently + time.Second, true},
+		"created through the proxy":                      {observe.Briefly + time.Second, false},
+		"created unseen":                                 {observe.Briefly + time.Second, true},
+		"created unseen, and the start gives up waiting": {observe.Patiently + time.Second, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			playScene(t, podWith(state.Never, "done", "sibling"), func(s *scene) {
@@ -124,7 +125,7 @@ func TestASlowStatusDuringASiblingsStartIsNoBypass(t *testing.T) {
 
 func TestARuntimeThatIsSlowInEveryCallIsProtectedAndLogged(t *testing.T) {
 	playScene(t, podWith(state.Never, "main"), func(s *scene) {
-		s.answer("", briefly+100*time.Millisecond, nil)
+		s.answer("", observe.Briefly+100*time.Millisecond, nil)
 		s.begin("main")
 		s.exit("main", 3)
 		s.pass(30 * time.Second) // only the proxy asks, and never waits long enough

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cri-ledger/cri-ledger/internal/observe"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -41,7 +42,7 @@ func TestStatusesThatHangHoldUpOneListAndHideNoOtherExit(t *testing.T) {
 		for range 300 {
 			began := time.Now()
 			s.list(s.theKubelet())
-			s.expect("a later list waits", false, time.Since(began) >= briefly/2)
+			s.expect("a later list waits", false, time.Since(began) >= observe.Briefly/2)
 			s.expect("a later exit is known", true, knows("c17"))
 			s.pass(time.Second)
 		}
@@ -49,7 +50,7 @@ func TestStatusesThatHangHoldUpOneListAndHideNoOtherExit(t *testing.T) {
 		s.expect("lines in the log", 1, strings.Count(strings.Join(s.story, ""), "slow to give a status"))
 
 		s.beforeRuntime = nil
-		for range 2 * (answerWait + lastRest) / time.Second {
+		for range 120 {
 			s.list(s.theKubelet())
 			s.pass(time.Second)
 		}

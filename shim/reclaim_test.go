@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-ledger/cri-ledger/internal/reclaim"
+	"github.com/cri-ledger/cri-ledger/internal/reconcile"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -38,7 +38,7 @@ func (r *rig) deletedWith(name string, files map[string]string) (dir string) {
 		must(r.t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
 	}
 	r.runtime.Exit(container, 0)
-	r.server.step(name, state.Deleted{})
+	r.server.observer.Step(name, state.Deleted{})
 	return dir
 }
 
@@ -181,16 +181,16 @@ func TestPodsAreReclaimedInParallelUpToTheBound(t *testing.T) {
 		}
 		return nil
 	})
-	for i := range 2 * reclaim.Workers {
+	for i := range 2 * reconcile.Workers {
 		name := fmt.Sprint("pod", i)
 		r.other.run(plainPod(name))
 		_, err := r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: name})
 		must(t, err)
 	}
-	await(t, "a full pool", func() bool { return inFlight.Load() >= reclaim.Workers })
+	await(t, "a full pool", func() bool { return inFlight.Load() >= reconcile.Workers })
 	close(release)
-	await(t, "all pods", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 2*reclaim.Workers })
-	if most.Load() > reclaim.Workers {
+	await(t, "all pods", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 2*reconcile.Workers })
+	if most.Load() > reconcile.Workers {
 		t.Errorf("%d pods at once", most.Load())
 	}
 	for _, s := range r.direct.sandboxes() {

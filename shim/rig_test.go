@@ -20,8 +20,12 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
+	"github.com/cri-ledger/cri-ledger/internal/observe"
+	"github.com/cri-ledger/cri-ledger/internal/service"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -29,7 +33,7 @@ import (
 // rig is the proxy in front of an in-memory runtime, on real sockets and files.
 type rig struct {
 	t           testing.TB
-	cfg         Config
+	cfg         service.Setup
 	root        string // the kubelet's
 	runtime     *fakeruntime.Runtime
 	stopRuntime func()
@@ -66,17 +70,21 @@ func expect[T comparable](t testing.TB, what string, want, got T) {
 }
 
 // testConfig keeps everything in a folder whose path is short enough for sockets.
-func testConfig(t testing.TB) Config {
+func testConfig(t testing.TB) service.Setup {
 	dir, err := os.MkdirTemp("", "shim")
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	must(t, os.MkdirAll(filepath.Join(dir, "kubelet", "pods"), 0o700))
-	return Config{
+	return service.Setup{Version: "test", Log: zap.NewNop(), Process: noProcess{}, Config: config.Config{
 		Listen: filepath.Join(dir, "proxy.sock"), RuntimeEndpoint: filepath.Join(dir, "runtime.sock"),
-		StateDir: filepath.Join(dir, "state"), KubeletRoot: filepath.Join(dir, "kubelet"), CgroupRoot: dir,
-		ReclaimGrace: time.Hour, Retention: time.Hour, Version: "test", Log: zap.NewNop(),
-	}
+		StateDir: filepath.Join(dir, "state"), KubeletRoot: filepath.Join(dir, "kubelet"),
+		ReclaimGrace: time.Hour, Retention: time.Hour, Mode: config.Enforce,
+	}}
 }
+
+type noProcess struct{ service.Process }
+
+func (noProcess) Describe(*adminpb.StatusResponse) {}
 
 // newRig uses a runtime with no events, so that a test decides what the proxy gets to see.
 func newRig(t testing.TB, options ...func(*rig)) *rig {
@@ -116,16 +124,18 @@ func (r *rig) start(sockets ...*os.File) {
 	// The node has one kubelet, which calls the proxy and uses the root that it had at first.
 	r.root = cmp.Or(r.root, r.cfg.KubeletRoot)
 	usesRoot := r.root == r.cfg.KubeletRoot
-	server.look = func() (observer, func()) {
-		observe, done := server.lookAtNode()
+	lookAtNode := server.observer.Look
+	server.observer.Cgroups = func() (*cgroups.Tree, error) { return cgroups.Open(r.root) }
+	server.observer.Look = func() (observe.Looker, func()) {
+		look, done := lookAtNode()
 		return func(uid string) state.Observation {
-			node := observe(uid)
+			node := look(uid)
 			node.Kubelet = state.Kubelet{State: state.KubeletConnected, Process: "kubelet", UsesRoot: usesRoot}
 			return node
 		}, done
 	}
 	if r.processes != nil {
-		server.search = func(context.Context, *state.Pod, string) state.Processes { return *r.processes }
+		server.observer.Search = func(context.Context, *state.Pod, string) state.Processes { return *r.processes }
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
@@ -273,4 +283,8 @@ func (c client) sees() string {
 	}
 	slices.Sort(words)
 	return strings.Join(words, " ")
+}
+
+func modeOf(observe bool) string {
+	return map[bool]string{true: config.Observe, false: config.Enforce}[observe]
 }

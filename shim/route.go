@@ -11,8 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
-	"github.com/cri-ledger/cri-ledger/internal/calls"
-	"github.com/cri-ledger/cri-ledger/internal/resume"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -26,20 +25,15 @@ type call struct {
 	kind state.Kind
 	// uid is that of the pod that the reply is about, if it is about one.
 	uid string
-	// verb is the method's own name.
-	verb state.Verb
 	// changes is set unless the method only reads.
 	changes bool
-	// conn is set if the caller's connection outlives the process, and traced once the call has a trace.
-	conn   *resume.Client
-	traced *resume.Call
-	// unsent is set while the call counts in Server.unsent.
-	unsent bool
-	// tracked is the call as the operator sees it.
-	tracked calls.Call
+	// conn is set if the caller's connection outlives the process.
+	conn   *inflight.Client
+	flight inflight.Call
 }
 
 func (c *call) context() context.Context { return c.Client.Context() }
+func (c *call) verb() state.Verb         { return state.Verb(c.flight.Method) }
 
 // relay serves a unary call that the ledger has no part in.
 func (s *Server) relay(c *call) (cri.Raw, error) {
@@ -117,28 +111,16 @@ func (s *Server) handle(client grpc.ServerStream) error {
 		r = s.routes[unknownMethod]
 	}
 	from := peerOf(client.Context())
-	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.runtime}, caller: from.caller, kind: r.kind, changes: r.changes, conn: from.conn}
-	c.verb = state.Verb(path.Base(method))
-	c.tracked = calls.Call{Method: string(c.verb), Client: from.name, Began: start}
-	if c.unsent = r.unary != nil; c.unsent {
-		s.unsent.Add(1)
-		defer s.markSent(c)
-	}
+	c := &call{Call: cri.Call{Method: method, Client: client, Runtime: s.observer.Runtime}, caller: from.caller, kind: r.kind, changes: r.changes, conn: from.conn}
+	c.flight.Method, c.flight.Client, c.flight.Began = path.Base(method), from.name, start
 	if r.runtime && c.caller != state.Other && s.cfg.ForwardOnly {
-		s.kubeletSeen.Store(new(start))
-	} else if r.runtime && c.caller != state.Other && s.kubelet.Called(c.caller) {
-		s.refreshAll()
+		s.observer.KubeletSeen.Store(new(start))
+	} else if r.runtime && c.caller != state.Other && s.observer.Kubelet.Called(c.caller) {
+		s.observer.RefreshAll()
 	}
 	err := s.serve(r, c)
 	r.done(start, err)
 	return err
-}
-
-func (s *Server) markSent(c *call) {
-	if c.unsent {
-		c.unsent = false
-		s.unsent.Add(-1)
-	}
 }
 
 func (s *Server) serve(r *route, c *call) (err error) {
@@ -150,32 +132,25 @@ func (s *Server) serve(r *route, c *call) (err error) {
 		return c.Pipe() // a call with no request is the runtime's to judge
 	case err != nil:
 		return err
-	case c.Method == runtimeapi.RuntimeService_GetContainerEvents_FullMethodName: // it is not meant to end
-		return r.stream(c)
 	}
-	c.tracked.Request = c.req
-	s.calls.Begin(&c.tracked)
-	defer func() {
-		if c.conn != nil && s.kept.Released() {
-			err = nil // the next process answers it, or has it repeated
-		}
-		s.endCall(&c.tracked, err)
-	}()
+	c.flight.Request = c.req
+	c.flight.Unsent.Store(r.unary != nil)
+	s.calls.Table.Begin(&c.flight)
+	var reply cri.Raw
 	if r.stream != nil {
-		return r.stream(c)
+		err = r.stream(c)
+	} else if err = s.failAfterLoss(c); err == nil {
+		reply, err = r.unary(c)
 	}
-	if err := s.failAfterLoss(c); err != nil {
-		return err
-	}
-	reply, err := r.unary(c)
 	if c.uid != "" { // a list has no result in it
 		s.ledger.FlushOwed(c.uid)
 	}
-	if c.traced != nil {
-		c.traced.EndOnceSent(c.context(), reply)
+	c.flight.EndOnceSent(c.context(), reply)
+	if err == nil && r.unary != nil {
+		err = c.Reply(reply)
 	}
-	if err != nil {
-		return err
+	if c.conn == nil || !s.calls.Table.Released() { // or else the next process answers it, or has it repeated
+		s.calls.Ended(&c.flight, err)
 	}
-	return c.Finish(reply)
+	return err
 }

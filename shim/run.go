@@ -13,6 +13,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -26,27 +27,22 @@ const (
 	handshakeWait = 5 * time.Second
 )
 
-// resume takes up the pods of the last run. Directories may have gone or been made anew since.
-func (s *Server) resume() {
-	s.refreshAll()
-	for _, p := range s.ledger.Pods() {
-		s.reclaimer.Add(p)
-	}
-}
-
-// Run serves until ctx ends, or until the last call has after [Server.Retire].
-// It first takes up the calls on the sockets that an earlier Server has left.
+// Run implements [service.Server].
 func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 	s.serving = ctx
 	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers), grpc.ConnectionTimeout(handshakeWait), grpc.UnaryInterceptor(keepAdminHere))...)
-	loops := []func(context.Context){s.probeLoop}
-	if s.adopt(sockets); s.cfg.ForwardOnly {
+	s.listener, sockets = inflight.AfterBacklog(s.listener, sockets)
+	s.adopt(sockets)
+	loops := []func(context.Context){s.calls.Run}
+	if o := s.observer; s.cfg.ForwardOnly {
 		adminpb.RegisterAdminServer(server, admin.New(nil, "", daemon{s}))
+		loops = append(loops, o.KeepProbing)
 	} else {
 		adminpb.RegisterAdminServer(server, admin.New(s.ledger, s.cfg.StateDir, daemon{s}))
-		s.resume()
-		if loops = []func(context.Context){s.relistLoop, s.eventLoop, s.upkeepLoop, s.addressLoop, s.reclaimer.Run, s.podsAPI.Run}; s.api != nil {
-			loops = append(loops, s.api.Run)
+		o.RefreshAll() // directories may have gone or been made anew since the last run
+		listen := func(ctx context.Context) { o.KeepListening(ctx, s.conn) }
+		if loops = append(loops, o.KeepListing, listen, o.KeepLooking, o.PodsAPI.Run, s.reconciler.Run, s.reconciler.KeepLimits); o.API != nil {
+			loops = append(loops, o.API.Run)
 		}
 	}
 	s.log.Info("serving", zap.Stringer("listen", s.listener.Addr()), zap.String("runtime", s.cfg.RuntimeEndpoint),
@@ -57,10 +53,10 @@ func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 	var running, metrics sync.WaitGroup
 	if !s.cfg.ForwardOnly {
 		// A disk that hangs must not hold up the shutdown.
-		go s.logs.Run(working)
-		go s.archiveLoop(working)
+		go s.tails.Run(working)
+		go s.reconciler.KeepArchiving(working)
 	}
-	for _, loop := range append(loops, s.stuckLoop) {
+	for _, loop := range loops {
 		running.Go(func() { loop(working) })
 	}
 	s.metrics.listen()
@@ -80,7 +76,7 @@ func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 		<-served
 		time.Sleep(goAwayWait / 10)
 	}
-	s.left = s.kept.Release()
+	s.left = s.calls.Table.Release()
 	drained := make(chan struct{})
 	go func() { server.GracefulStop(); running.Wait(); close(drained) }()
 	metrics.Wait()
@@ -90,14 +86,15 @@ func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 // finish lets go of the ledger: after the calls at a shutdown, and before them for a successor.
 func (s *Server) finish(ctx context.Context, drained <-chan struct{}) (err error) {
 	release := sync.OnceFunc(func() {
-		s.reclaimer.Queue.ShutDown()
+		s.reconciler.Stop()
 		err = s.ledger.Close()
 		s.life.End()
 		close(s.released)
 	})
 	if ctx.Err() == nil {
 		// Whatever must be on disk before a call is forwarded gets its chance.
-		for waits := 0; waits == 0 || waits < 5 && s.unsent.Load() > 0; waits++ {
+		unsent := func(c *inflight.Call) bool { return c.Unsent.Load() }
+		for waits := 0; waits == 0 || waits < 5 && len(s.calls.Table.Calls(unsent)) > 0; waits++ {
 			time.Sleep(goAwayWait)
 		}
 		release()
@@ -120,9 +117,7 @@ func (s *Server) finish(ctx context.Context, drained <-chan struct{}) (err error
 	}
 }
 
-// Retire makes way for another Server on the same socket, and returns once that
-// can have the ledger and the [Server.Sockets]. This one relays the calls that it cannot hand on.
-// It goes on as before if it has changes that do not reach the disk. Call it once, during Run.
+// Retire implements [service.Server]. Call it once, during Run.
 func (s *Server) Retire() error {
 	if err := s.ledger.Sync(); err != nil {
 		return fmt.Errorf("the ledger is not reaching the disk, and what is in memory would be lost: %w", err)
@@ -132,7 +127,7 @@ func (s *Server) Retire() error {
 	return nil
 }
 
-// Sockets returns those for the next Server's Run, once this one has retired or shut down.
+// Sockets implements [service.Server].
 func (s *Server) Sockets() []*os.File {
 	<-s.released
 	return s.left

@@ -3,8 +3,10 @@ package shim
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/observe"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -26,22 +28,21 @@ func crowded(b *testing.B, pods int) *rig {
 		}
 	}
 	learnt := func() bool {
-		return r.server.relist(b.Context(), patiently, state.Sandbox, cri.Filter{}) == nil && r.server.relist(b.Context(), patiently, state.Container, cri.Filter{}) == nil
+		return r.server.observer.Relist(b.Context(), observe.Patiently, state.Sandbox, cri.Filter{}) == nil && r.server.observer.Relist(b.Context(), observe.Patiently, state.Container, cri.Filter{}) == nil
 	}
 	await(b, "adoption", learnt)
 	r.runtime.Lose(ended...)
 	await(b, "the loss", learnt)
 	for i := 2 * pods; i < len(ended); i += 2 {
 		p, _ := r.server.ledger.Record(state.Sandbox, ended[i])
-		r.server.step(p.UID(), state.CallBegan{Call: state.Call{Verb: state.Remove, Target: ended[i]}})
-		p, _ = r.server.step(p.UID(), state.CallEnded{Outcome: state.Done})
-		task, _ := p.Task()
-		tried := state.ReclaimTried{Task: task, Holdings: state.Holdings{}, Done: state.Actions()}
-		for _, action := range tried.Done {
+		r.server.observer.Step(p.UID(), state.CallBegan{Call: state.Call{Verb: state.Remove, Target: ended[i]}})
+		p, _ = r.server.observer.Step(p.UID(), state.CallEnded{Outcome: state.Done})
+		tried := state.Try{Task: p.Next(state.Policy{}, state.Try{}, time.Now()).Task, Holdings: state.Holdings{}, Taken: state.Actions()}
+		for _, action := range tried.Taken {
 			tried.Holdings[action] = nil
 		}
-		p, _ = r.server.step(p.UID(), tried)
-		expect(b, "history", true, p.IsHistory())
+		p, _ = r.server.observer.Step(p.UID(), tried)
+		expect(b, "history", true, p.Entry(state.Policy{}).Archivable)
 	}
 	r.server.ledger.Flush()
 	return r
@@ -62,7 +63,7 @@ func BenchmarkScale(b *testing.B) {
 			}{
 				{"relist", relist},
 				{"commit", func(*testing.B) {
-					r.server.step("pod0", state.TombstonesEvicted{}) // it has none, so this only renews a line of its history
+					r.server.observer.Step("pod0", state.TombstonesEvicted{}) // it has none, so this only renews a line of its history
 					r.server.ledger.Flush()
 				}},
 				{"restart", func(b *testing.B) { r.restart(); relist(b) }},

@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
+	"github.com/cri-ledger/cri-ledger/internal/service"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -23,17 +24,17 @@ func TestABadStartNamesItsCauseInOneLine(t *testing.T) {
 		t.Cleanup(func() { _ = listener.Close() })
 	}
 	for name, c := range map[string]struct {
-		spoil func(*testing.T, *Config)
+		spoil func(*testing.T, *service.Setup)
 		want  string
 	}{
-		"scheme":           {func(_ *testing.T, c *Config) { c.RuntimeEndpoint = "tcp://localhost:1" }, `scheme "tcp"`},
-		"long path":        {func(_ *testing.T, c *Config) { c.Listen += strings.Repeat("x", 100) }, "too long"},
-		"runtime's socket": {func(_ *testing.T, c *Config) { c.Listen = "unix://" + c.RuntimeEndpoint }, "the runtime's own socket"},
-		"link to ours":     {func(t *testing.T, c *Config) { must(t, os.Symlink(c.Listen, c.RuntimeEndpoint)) }, "the runtime's own socket"},
-		"live socket":      {func(t *testing.T, c *Config) { listenAt(t, c.Listen) }, "in use"},
-		"plain file":       {func(t *testing.T, c *Config) { must(t, os.WriteFile(c.Listen, nil, 0o600)) }, "not a socket"},
-		"state directory":  {func(_ *testing.T, c *Config) { c.StateDir = filepath.Join(os.DevNull, "state") }, "state directory"},
-		"second instance":  {func(t *testing.T, c *Config) { c.StateDir = newRig(t).cfg.StateDir }, "another cri-ledger"},
+		"scheme":           {func(_ *testing.T, c *service.Setup) { c.RuntimeEndpoint = "tcp://localhost:1" }, `scheme "tcp"`},
+		"long path":        {func(_ *testing.T, c *service.Setup) { c.Listen += strings.Repeat("x", 100) }, "too long"},
+		"runtime's socket": {func(_ *testing.T, c *service.Setup) { c.Listen = "unix://" + c.RuntimeEndpoint }, "the runtime's own socket"},
+		"link to ours":     {func(t *testing.T, c *service.Setup) { must(t, os.Symlink(c.Listen, c.RuntimeEndpoint)) }, "the runtime's own socket"},
+		"live socket":      {func(t *testing.T, c *service.Setup) { listenAt(t, c.Listen) }, "in use"},
+		"plain file":       {func(t *testing.T, c *service.Setup) { must(t, os.WriteFile(c.Listen, nil, 0o600)) }, "not a socket"},
+		"state directory":  {func(_ *testing.T, c *service.Setup) { c.StateDir = filepath.Join(os.DevNull, "state") }, "state directory"},
+		"second instance":  {func(t *testing.T, c *service.Setup) { c.StateDir = newRig(t).cfg.StateDir }, "another cri-ledger"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cfg := testConfig(t)

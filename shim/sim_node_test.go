@@ -26,9 +26,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/clock"
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
-	"github.com/cri-ledger/cri-ledger/internal/reclaim"
+	"github.com/cri-ledger/cri-ledger/internal/observe"
+	"github.com/cri-ledger/cri-ledger/internal/reconcile"
+	"github.com/cri-ledger/cri-ledger/internal/service"
 	"github.com/cri-ledger/cri-ledger/internal/store"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -123,7 +127,7 @@ func (w *world) unlocked(do func()) {
 }
 
 func (w *world) sleep(ctx context.Context, d time.Duration) (slept bool) {
-	w.unlocked(func() { sleep(ctx, d) })
+	w.unlocked(func() { clock.Sleep(ctx, d) })
 	return ctx.Err() == nil
 }
 
@@ -137,6 +141,8 @@ type simProxy struct {
 	callers map[state.Caller]bool
 }
 
+const simGrace = 2 * time.Second
+
 func (w *world) startProxy() {
 	if w.proxy != nil {
 		return
@@ -144,26 +150,26 @@ func (w *world) startProxy() {
 	w.tell("the proxy starts")
 	p := &simProxy{w: w, callers: map[state.Caller]bool{}}
 	p.alive, p.kill = context.WithCancel(context.Background())
-	cfg := Config{KubeletRoot: "/nonexistent", Log: p.logger(), Observe: w.observe, ReclaimGrace: 2 * time.Second, Retention: time.Hour}
-	ledger := store.On(simDisk{p}, cfg.Log)
-	p.Server = assemble(cfg, ledger, p)
+	cfg := service.Setup{Log: p.logger(), Config: config.Config{KubeletRoot: "/nonexistent", Mode: modeOf(w.observe), ReclaimGrace: simGrace, Retention: time.Hour}}
+	ledger := store.On(simDisk{p}, cfg.Policy(), cfg.Log)
+	p.Server = assemble(cfg, ledger, p, w.journal)
 	p.serving = p.alive
-	p.look = func() (observer, func()) { return p.observeNode, func() {} }
-	p.search, p.kept.Journal = p.searchNode, w.journal
-	nothing := func(context.Context, *state.Pod) ([]reclaim.Item, error) { return nil, nil }
-	maps.Copy(p.reclaimer.Executors, map[state.Action]reclaim.Executor{
+	p.observer.Look = func() (observe.Looker, func()) { return p.observeNode, func() {} }
+	p.observer.Search = p.searchNode
+	nothing := func(context.Context, *state.Pod, state.Work) ([]reconcile.Item, error) { return nil, nil }
+	maps.Copy(p.reconciler.Executors, map[state.Action]reconcile.Executor{
 		state.RemoveRemnants: nothing, state.ClearDirectory: nothing, state.RemoveCgroup: nothing, state.TearDownVolumes: p.findVolume,
 	})
 	w.proxy = p
-	w.unlocked(p.resume)
-	for _, loop := range []func(context.Context){p.relistLoop, p.upkeepLoop, p.reclaimer.Run} {
+	w.unlocked(p.observer.RefreshAll)
+	for _, loop := range []func(context.Context){p.observer.KeepListing, p.observer.KeepLooking, p.reconciler.Run} {
 		if !w.noLoops {
 			w.actors.Go(func() { loop(p.alive) })
 		}
 	}
 	w.actors.Go(func() {
 		<-p.alive.Done()
-		p.reclaimer.Queue.ShutDown()
+		p.reconciler.Stop()
 		_ = ledger.Close() // its disk is gone
 	})
 	w.sourceChanged()
@@ -197,9 +203,9 @@ func (w *world) sourceChanged() {
 		if p, listed := w.proxy, w.apiSynced && pod.listing != nil && !pod.listing.Mirror; p != nil {
 			w.unlocked(func() {
 				if listed {
-					p.track(pod.uid)
+					p.observer.Track(pod.uid)
 				}
-				p.sourceChanged(pod.uid)
+				p.observer.SourceChanged(pod.uid)
 			})
 		}
 	}
@@ -265,13 +271,13 @@ func (p *simProxy) searchNode(_ context.Context, pod *state.Pod, id string) stat
 	return state.Processes{InPod: true}
 }
 
-func (p *simProxy) findVolume(_ context.Context, pod *state.Pod) ([]reclaim.Item, error) {
+func (p *simProxy) findVolume(_ context.Context, pod *state.Pod, _ state.Work) ([]reconcile.Item, error) {
 	p.w.mu.Lock()
 	defer p.w.mu.Unlock()
 	if !p.w.pod(pod.UID()).volume {
 		return nil, nil
 	}
-	return []reclaim.Item{{Holding: state.Holding{Name: "scratch"}, Release: func(context.Context) error {
+	return []reconcile.Item{{Holding: state.Holding{Name: "scratch"}, Release: func(context.Context) error {
 		p.w.mu.Lock()
 		defer p.w.mu.Unlock()
 		if p.alive.Err() == nil {

@@ -9,6 +9,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/driver"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -181,7 +182,7 @@ func (w *world) expectReclaimable(pod *simPod, what string) {
 	case w.hasProcess(pod, "", (*process).alive):
 		w.failf("%s: reclaimed while a container runs: %s", pod.uid, what)
 	// A sandbox's own call follows a fan-out, which may have begun before that kubelet did.
-	case w.kubelet != nil && w.kubelet.direct && (!strings.HasSuffix(what, "Sandbox") || time.Since(w.kubelet.began) > 2*fanOutWait):
+	case w.kubelet != nil && w.kubelet.direct && (!strings.HasSuffix(what, "Sandbox") || time.Since(w.kubelet.began) > 2*driver.FanOutWait):
 		w.failf("%s: reclaimed while the kubelet bypasses the proxy: %s", pod.uid, what)
 	}
 }
@@ -248,7 +249,7 @@ func (w *world) expectSettled() {
 	for _, pod := range w.pods {
 		if pod.deleted {
 			if p := w.proxy.ledger.Pod(pod.uid); p != nil && !w.observe && !pod.noCgroup && p.Summary().Gone && !p.Summary().Reclaimed && !w.hasProcess(pod, "", (*process).alive) {
-				w.failf("%s is gone and not reclaimed: %v", pod.uid, p.Summary().Held)
+				w.failf("%s is gone and not reclaimed: %v", pod.uid, p.Summary().Holds)
 			}
 			continue
 		}
@@ -264,7 +265,7 @@ func (w *world) expectSettled() {
 			w.failf("%s hangs: nothing of it runs, and the kubelet has not ended it", pod.uid)
 		}
 		if pod.apiEnded && pod.volume && !w.observe && !pod.noCgroup && !w.hasProcess(pod, "", (*process).alive) {
-			w.failf("%s has ended and keeps its volume: %v", pod.uid, w.proxy.ledger.Pod(pod.uid).Summary().Held)
+			w.failf("%s has ended and keeps its volume: %v", pod.uid, w.proxy.ledger.Pod(pod.uid).Summary().Holds)
 		}
 	}
 }

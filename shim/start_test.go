@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -104,7 +105,7 @@ func TestASandboxWithNoUIDIsForwardedAndNotTracked(t *testing.T) {
 }
 
 func TestObserveModeChangesNothingAndTellsWhatItWouldDo(t *testing.T) {
-	r := newRig(t, func(r *rig) { r.cfg.Observe, r.cfg.ReclaimGrace = true, 0 })
+	r := newRig(t, func(r *rig) { r.cfg.Mode, r.cfg.ReclaimGrace = config.Observe, 0 })
 	sandbox, container := r.finished("pod", 0)
 	r.kubelet.sees()
 	r.runtime.Lose()

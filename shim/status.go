@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/observe"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -24,14 +25,14 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 	}
 	c.uid = before.UID()
 	served := func(kind state.Kind, id string, shown state.State, tombstone bool) {
-		if before.AwaitsRead(c.caller) {
-			s.step(c.uid, state.StatusServed{Kind: kind, ID: id, To: c.caller})
+		if before.View(s.ledger.Policy, c.caller, nil).AwaitsRead {
+			s.observer.Step(c.uid, state.StatusServed{Kind: kind, ID: id, To: c.caller})
 		}
 		if shown != state.Exited && !tombstone {
 			return
 		}
 		if _, now := s.ledger.Record(state.Container, id); now.IsNews(c.caller) {
-			s.step(c.uid, state.ResultRead{ID: now.ID, By: c.caller, FromTombstone: tombstone})
+			s.observer.Step(c.uid, state.ResultRead{ID: now.ID, By: c.caller, FromTombstone: tombstone})
 		}
 	}
 	heard, containers, lists := cri.ScanStatus(c.kind, reply)
@@ -46,7 +47,7 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.overhear(c.uid, r, heard)
+	s.observer.Overhear(c.uid, r, heard)
 	if !lost && s.rolledBack(c.kind, heard) {
 		if t, shown := s.tombstone(c, r.ID); shown {
 			if reply, err = cri.StatusReply(t); err != nil {
@@ -58,15 +59,14 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 	served(c.kind, r.ID, heard.State, lost)
 
 	if lists { // the containers in a sandbox's status are a list like any other
-		l := listing{kind: state.Container, filter: cri.Filter{SandboxID: r.ID}}
+		var items []cri.Item
 		for _, heard := range containers {
 			asked, _ := before.Record(heard.ID)
-			s.overhear(c.uid, asked, heard)
+			s.observer.Overhear(c.uid, asked, heard)
 			served(state.Container, heard.ID, heard.State, false)
-			l.items = append(l.items, cri.Item{ID: heard.ID, Parent: r.ID, State: heard.State})
+			items = append(items, cri.Item{ID: heard.ID, Parent: r.ID, State: heard.State})
 		}
-		tombstones, _ := s.merge(c.context(), briefly, l, c.caller) // the next list asks again
-		for t := range tombstones {
+		for t := range s.merge(c, state.Container, cri.Filter{SandboxID: r.ID}, items) {
 			if reply, err = cri.AppendContainerStatus(reply, t); err != nil {
 				return nil, err
 			}
@@ -77,7 +77,7 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		v := p.Summary().Verdict
 		reply = withInfo(reply, map[string]string{"phase": string(v.Phase), "reason": v.Reason, "source": v.Source})
 	}
-	return cri.RedateStatus(reply, s.misdated()), nil
+	return cri.RedateStatus(reply, s.ledger.Misdated()), nil
 }
 
 // rolledBack spares a sandbox and a running container the look at the ledger.
@@ -93,9 +93,9 @@ func (s *Server) rolledBack(kind state.Kind, heard cri.PartialStatus) bool {
 // or returns notFound if the caller is not to see it.
 func (s *Server) tombstoneStatus(c *call, r state.Record, id string, notFound error) (cri.Raw, error) {
 	if id == r.ID {
-		s.notFound(c.context(), c.kind, r.ID)
+		s.observer.NotFound(c.context(), c.kind, r.ID)
 	} else { // some runtimes say NotFound to a prefix that fits several
-		_ = s.reread(c.context(), briefly, c.uid, r)
+		_ = s.observer.Reread(c.context(), observe.Briefly, c.uid, r)
 	}
 	if t, shown := s.tombstone(c, r.ID); shown {
 		return cri.StatusReply(t)
@@ -107,7 +107,7 @@ func (s *Server) tombstoneStatus(c *call, r state.Record, id string, notFound er
 // collector gives up if the status of a listed container fails.
 func (s *Server) nudgeStatus(c *call, id string, notFound error) (cri.Raw, error) {
 	for _, p := range s.ledger.Pods() {
-		if id != "" && p.Nudge(c.caller) == id {
+		if id != "" && p.View(s.ledger.Policy, c.caller, nil).Nudge == id {
 			return cri.StatusReply(cri.Nudge(id, p.Summary().Identity))
 		}
 	}
@@ -116,8 +116,8 @@ func (s *Server) nudgeStatus(c *call, id string, notFound error) (cri.Raw, error
 
 // tombstone returns the one that the caller sees for a record.
 func (s *Server) tombstone(c *call, id string) (state.Tombstone, bool) {
-	if p := s.ledger.Pod(c.uid); p != nil && !s.cfg.Observe {
-		for t := range p.View(c.caller, nil) {
+	if p := s.ledger.Pod(c.uid); p != nil {
+		for t := range p.View(s.ledger.Policy, c.caller, nil).Tombstones {
 			if t.ID == id {
 				return t, true
 			}

@@ -41,20 +41,20 @@ type Call struct {
 	Attempt uint32
 	Cgroup  string
 	LogDir  string
+	// ConfigSeen is the sandbox's annotation config.seen.
+	ConfigSeen string
 
-	// Observe has a refusal noted, and the call forwarded as it is all the same.
-	Observe bool
 	// Serial means that the runtime kills a sandbox's containers one by one, with no grace.
 	Serial bool
 	// UndoFails means that it records a start whose caller leaves as failed. Carried is as in [Effects].
 	UndoFails, Carried bool
-	// Task is set if the call is the reclaimer's. It is refused once that task is over.
+	// Task is set if the call is for [Work.Release]. It is refused once that task is over.
 	Task *Task
-	// Discard is set if the call is for [Repairs]. It is refused unless that still has its target.
+	// Discard is set if the call is for [Work.Discard]. It is refused unless that still has its target.
 	Discard bool
 	// LogKept is set for the removal of a container whose log file is still there.
 	LogKept bool
-	// Answered means that the runtime has just answered all of [Pod.Questions].
+	// Answered means that the runtime has just answered all of [Admission.Ask].
 	Answered bool
 }
 
@@ -70,7 +70,7 @@ type call struct {
 const abandonedStart = 10 * time.Second
 
 func (c call) abandoned() bool { return !c.until.IsZero() }
-func (c call) tearsDown() bool { return c.Verb == Stop || c.Verb == Remove }
+func (c Call) tearsDown() bool { return c.Verb == Stop || c.Verb == Remove }
 
 func (c call) covers(r *Record) bool {
 	return c.tearsDown() && r.under(c.Target) || c.Verb == StartContainer && r.ID == c.Target
@@ -93,21 +93,36 @@ func (s *step) expireCalls() {
 	s.calls = slices.DeleteFunc(s.calls, func(c call) bool { return c.abandoned() && !s.now.Before(c.until) })
 }
 
-// Questions returns the records whose status to read before the call begins. The
-// last list may be a second old, and a removal is the last chance to learn an exit code.
-func (p *Pod) Questions(c Call) []Record {
-	return p.pod.copies(func(r *Record) bool {
-		concerned := c.Verb == RunSandbox || c.Verb == CreateContainer && r.Name == c.Name && r.MayRun() ||
-			c.Verb == Remove && r.Kind == Container && r.under(c.Target)
-		return concerned && !r.Lost() && r.State != Exited
-	})
+// Admission is what a call calls for while the pod is as it is.
+type Admission struct {
+	// Wait means that it is not to begin yet, for up to [CarriedWait].
+	Wait bool
+	// Ask has the records whose status to read before it begins. The last list
+	// may be a second old, and a removal is the last chance to learn an exit code.
+	Ask []Record
+	// Cancel means that a carried start whose caller has left is to end.
+	Cancel bool
+}
+
+// Admit returns the call's. Whether it is refused is for its [CallBegan] to say, as that must be one step with its beginning.
+func (p *Pod) Admit(c Call) Admission {
+	pod := &p.pod
+	return Admission{
+		Wait:   c.Verb == CreateContainer && pod.isCarrying(c.Name),
+		Cancel: c.Carried && !pod.stillWants(c.Target),
+		Ask: pod.copies(func(r *Record) bool {
+			concerned := c.Verb == RunSandbox || c.Verb == CreateContainer && r.Name == c.Name && r.MayRun() ||
+				c.Verb == Remove && r.Kind == Container && r.under(c.Target)
+			return concerned && !r.Lost() && r.State != Exited
+		}),
+	}
 }
 
 // CallBegan is a call that has arrived. Unless it is refused, a CallEnded must follow.
 type CallBegan struct{ Call }
 
 func (in CallBegan) apply(s *step) {
-	if in.Task != nil && !s.isDue(*in.Task) {
+	if in.Task != nil && (!s.isCurrent(*in.Task) || s.whyUntouchable() != noHold) {
 		s.effects.Refusal = &Refusal{Message: "the pod may be active again"}
 		return
 	}
@@ -136,7 +151,7 @@ func (in CallBegan) apply(s *step) {
 type CallResumed struct{ Call }
 
 func (in CallResumed) apply(s *step) {
-	if c := (call{Call: in.Call}); c.tearsDown() {
+	if in.tearsDown() {
 		s.tearDown(in.Call)
 	} else if in.Verb == RunSandbox {
 		s.describe(in.Call)
@@ -157,18 +172,18 @@ func (s *step) tearDown(c Call) {
 		hooked := c.Verb == Stop && r.ID == c.Target && r.started() && c.Caller != Other
 		if runs || hooked {
 			if r.cause != stopped {
-				r.cause, r.bypassedBy = stopAsked, Other
+				r.cause, r.BypassedBy = stopAsked, Other
 			}
 			s.sync(BeforeForwarding) // or a crash would pass the exit off as the container's own
 		}
-		if runs && r.stoppedBy == "" && c.Client != "" {
-			r.stoppedBy = c.Client
+		if runs && r.StoppedBy == "" && c.Client != "" {
+			r.StoppedBy = c.Client
 			s.note("stop", r.String()+", asked for by "+c.Client)
 		}
 		if r.isReady() && c.Caller != Other && r.cause == ownExit {
 			r.cause = stopAsked
 		}
-		if c.Verb == Remove && (!c.Discard || !r.rolledBack) {
+		if c.Verb == Remove && (!c.Discard || !r.RolledBack()) {
 			s.hide(r, c.Caller)
 		}
 		// Removing a container kills it, which must not cut short a runtime's own graceful stop.
@@ -176,114 +191,7 @@ func (s *step) tearDown(c Call) {
 			s.effects.FanOut = append(s.effects.FanOut, r.ID)
 		}
 	}
-	if len(s.effects.FanOut) < 2 || c.Observe {
+	if len(s.effects.FanOut) < 2 || s.policy.Observe {
 		s.effects.FanOut = nil
 	}
-}
-
-// Outcome is how a call ended.
-type Outcome int
-
-const (
-	// NoAnswer is a timeout or a broken connection: the call may have done anything.
-	NoAnswer Outcome = iota
-	// Abandoned is NoAnswer because the caller left. The runtime may still be at it.
-	Abandoned
-	// Rejected is a failure that the runtime itself reported, or a call that never reached it.
-	Rejected
-	// Done is success.
-	Done
-)
-
-// CallEnded is the end of the call with this ID.
-type CallEnded struct {
-	ID      uint64
-	Outcome Outcome
-	// Made is what a successful RunSandbox or CreateContainer made, by its request and reply.
-	Made *Status
-	// Unheard means that the caller has left.
-	Unheard bool
-}
-
-func (in CallEnded) apply(s *step) {
-	i := slices.IndexFunc(s.calls, func(c call) bool { return c.ID == in.ID })
-	if i < 0 {
-		return
-	}
-	c := s.calls[i]
-	if c.Verb == StartContainer && in.Outcome == Abandoned {
-		s.calls[i].until = s.now.Add(abandonedStart)
-		return
-	}
-	s.calls = slices.Delete(s.calls, i, i+1)
-	if in.Made != nil {
-		s.made(*in.Made)
-	}
-	for r := range s.all {
-		if !c.covers(r) {
-			continue
-		}
-		r.revision++
-		r.tornDown = r.tornDown || r.Kind == Sandbox && c.Verb == Stop && in.Outcome == Done
-		if c.Verb == StartContainer {
-			s.startEnded(r, in.Outcome)
-			if c.Carried && in.Unheard && in.Outcome == Done {
-				r.carried = true
-				s.note("carried", "the start of "+r.String()+", past its caller")
-			}
-		} else if r.cause == stopAsked && in.Outcome != Rejected {
-			r.cause = stopped
-		}
-	}
-	switch {
-	case in.Outcome != Done:
-		s.ask(c.covers)
-	case c.Verb == Remove:
-		s.removed(c)
-	}
-}
-
-func (s *step) startEnded(r *Record, outcome Outcome) {
-	if outcome == Done {
-		s.countRepeat(r)
-	}
-	switch {
-	case r.start != startUnknown:
-	case outcome == Done:
-		r.start = startKnown
-		if r.State == Created {
-			r.State, r.unread = Running, true
-		}
-	case outcome == Rejected:
-		r.start = startFailed
-		s.sync(BeforeReplying) // or a crash would leave the intent, which passes for a run
-		s.disown(r)
-	}
-}
-
-// disown takes a container for one that never ran if the runtime failed its
-// start and has no record of it. CRI-O does that, and the kubelet tries again.
-func (s *step) disown(r *Record) {
-	if r.start == startFailed && r.Lost() {
-		r.presence, r.past = lost, true
-		s.sync(BeforeReplying)
-	}
-}
-
-// removed takes in a removal's success. Runtimes also report that for an id that
-// they have forgotten, so it proves the end only of what they had a moment before.
-func (s *step) removed(c call) {
-	for r := range s.all {
-		if c.covers(r) && !r.Lost() {
-			s.lose(r, c.Answered)
-		}
-		r.rolledBack = r.rolledBack && !c.covers(r)
-	}
-	if r := s.record(c.Target); r != nil && c.Discard && !r.started() {
-		s.note(EventStranded, "removed "+r.String()+", which was never started and whose sandbox has ended")
-	} else if r != nil && r.evidence {
-		s.note("removed", r.String())
-	}
-	s.resets(c.Call)
-	s.ask((*Record).isMissing)
 }

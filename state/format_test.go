@@ -13,28 +13,30 @@ import (
 
 func TestEveryStateOfARecordSurvivesTheDisk(t *testing.T) {
 	p := New("uid", epoch)
-	for presence := range lost + 1 {
+	removals := []removal{{}, {visibility: hiddenFromClients}, {visibility: visibleUntilReported, by: "kubelet"}, {visibility: hiddenFromKubelet, by: "kubelet"}}
+	for presence := range rolledBack + 1 {
 		for start := range startKnown + 1 {
-			for _, hidden := range []hidden{fromNobody, fromClients, "kubelet"} {
+			for i, removal := range removals {
 				for _, cause := range []cause{ownExit, stopped, unobserved} {
 					p.pod.Records = append(p.pod.Records, Record{
-						presence: presence, start: start, hidden: hidden, cause: cause, bypassedBy: when(cause == unobserved, Caller("kubelet")),
-						past: true, boot: "boot", lostAt: 1,
+						presence: presence, start: start, removal: removal, cause: cause, BypassedBy: when(cause == unobserved, Caller("kubelet")),
+						age: age(i % 3), Boot: "boot", LostAt: 1,
 					})
 				}
 			}
 		}
 	}
-	p.pod.markStale()
-	again, err := Decode("uid", p.Encode())
+	p.pod.Progress = progress{Since: epoch, Reclaimed: true, Holds: []Hold{because(Unsafe, "a: b").on("c: d"), bypassedHold}}
+	p.pod.markForLists()
+	again, err := Decode(p.Encode())
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(p.pod.Records, again.pod.Records, cmp.AllowUnexported(Record{})); diff != "" {
+	if diff := cmp.Diff(p.pod.Records, again.pod.Records, cmp.AllowUnexported(Record{}, removal{})); diff != "" {
 		t.Errorf("(-written +read)\n%s", diff)
 	}
-	if _, err := Decode("other", p.Encode()); err == nil {
-		t.Error("one pod's record passed for another's")
+	if diff := cmp.Diff(p.pod.Progress, again.pod.Progress); diff != "" {
+		t.Errorf("(-written +read)\n%s", diff)
 	}
 }
 
@@ -44,14 +46,14 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte(`{"uid":"0","records":[{},{"kind":"container","state":"?","lost":true}],"spec":{},"progress":{"next":99}}`))
 	f.Add([]byte(`{"uid":"0","origin":"api","records":[{"kind":"container","state":"exited"}],"valves":[{"asks":9}]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		p, err := Decode("0", text)
+		p, err := Decode(text)
 		if err != nil {
 			return
 		}
 		p = after(p, epoch, CallBegan{Call{Verb: RunSandbox}}, CallEnded{})
-		p.Nudge(Other)
-		p.Plan(Policy{}, nil)
-		again, err := Decode("0", p.Encode())
+		p.View(Policy{}, Other, nil)
+		p.Next(Policy{}, Try{Task: taskOf(p)}, epoch)
+		again, err := Decode(p.Encode())
 		if err != nil || again.Summary().Verdict != p.Summary().Verdict {
 			t.Fatalf("%v became %v, %v", p.Summary().Verdict, again, err)
 		}

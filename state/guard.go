@@ -29,18 +29,18 @@ func (s *step) runSandbox(c Call) {
 		s.ListedIn = "" // the call outranks the old proof: it takes a new one to make the pod gone again
 		s.comeBack("the kubelet asks for a sandbox")
 	}
-	if c.Caller != Other && c.Pod.ConfigSeen != "" {
-		if s.static() && s.ConfigSeenBy == c.Caller && s.ConfigSeen != c.Pod.ConfigSeen {
+	if c.Caller != Other && c.ConfigSeen != "" {
+		if s.static() && s.ConfigSeenBy == c.Caller && s.ConfigSeen != c.ConfigSeen {
 			s.newLife("the kubelet has seen its manifest anew")
 		}
-		s.ConfigSeen, s.ConfigSeenBy = c.Pod.ConfigSeen, c.Caller
+		s.ConfigSeen, s.ConfigSeenBy = c.ConfigSeen, c.Caller
 	}
 	newest := s.newestSandbox()
 	above := newest == nil || c.Attempt > newest.Attempt
 
 	o := s.whyTerminal("", c.Caller)
 	if run := s.showableRun("", c.Caller); o == nil && run != nil && !s.onlyInitRan() &&
-		(!above && s.canShow(newest, c.Caller) || c.Caller == Other && s.has(removedByKubelet)) {
+		(!above && s.canShow(newest, c.Caller) || c.Caller == Other && s.has(clearedByKubelet)) {
 		o = &objection{why: fmt.Sprintf("it has run before, which a request for attempt %d does not take into account", c.Attempt), evidence: run}
 	}
 	if o != nil && !c.Pod.Ignore && s.refuse(c, *o) {
@@ -49,15 +49,14 @@ func (s *step) runSandbox(c Call) {
 
 	s.comeBack("a sandbox is asked for")
 	s.watchRepeats()
+	first := s.untroubled == Maybe && c.Attempt == 0 && len(s.Records) == 0 && s.Cgroup == "" && c.Cgroup != ""
+	s.untroubled = cmp.Or(when(first, Yes), No)
 	s.describe(c)
+	s.hideRemoved()
 	// A new sandbox runs every init container again. Say that init2 is pruned while
 	// init1 runs for the second time: its old tombstone would make the kubelet skip it.
-	isInit := func(r *Record) bool { return s.Spec != nil && slices.Contains(s.Spec.Init, r.Name) }
-	for r := range s.all {
-		r.arriving = false // what the kubelet has removed, it has cleared for this sandbox
-	}
 	unseen := s.unseenBy(c.Caller)
-	if s.retire(func(r *Record) bool { return unseen(r) || isInit(r) && !r.MayRun() || r.Lost() && !above }) || !s.Born.Equal(born) {
+	if s.retire(func(r *Record) bool { return unseen(r) || s.isInit(r) && !r.MayRun() || r.Lost() && !above }) || !s.Born.Equal(born) {
 		s.sync(BeforeForwarding)
 	}
 	s.Valves, s.Forgotten = nil, false
@@ -70,9 +69,7 @@ func (s *step) describe(c Call) {
 	s.Cgroup, s.LogDir = cmp.Or(c.Cgroup, s.Cgroup), cmp.Or(c.LogDir, s.LogDir)
 }
 
-func removedByKubelet(r *Record) bool {
-	return r.evidence && r.Lost() && r.hiddenByKubelet()
-}
+func clearedByKubelet(r *Record) bool { return r.evidence && r.Lost() && r.removedByKubelet() }
 
 func (s *step) createContainer(c Call) {
 	if s.owned() && s.gone() {
@@ -91,12 +88,12 @@ func (s *step) createContainer(c Call) {
 func (s *step) startContainer(c Call) {
 	r := s.record(c.Target)
 	// In observe mode the refusal was noted when the container was created.
-	if r == nil || !c.Observe && s.refuseContainer(c, r.SandboxID, r.Name) {
+	if r == nil || !s.policy.Observe && s.refuseContainer(c, r.SandboxID, r.Name) {
 		return
 	}
 	s.retire(s.unseenBy(c.Caller))
 	if r.State == Created && !r.Lost() {
-		r.start, r.boot = startUnknown, s.node.Boot
+		r.start, r.Boot = startUnknown, s.node.Boot
 		s.note("started", r.String())
 	}
 	s.effects.Carry = s.carries(c, r)
@@ -165,7 +162,7 @@ func (p *pod) mayBeKubelet(c Caller) bool {
 
 // refuse shows the evidence and says no, unless the valve opens. It reports whether the call is refused.
 func (s *step) refuse(c Call, o objection) bool {
-	if o.evidence != nil && !c.Observe && s.mayBeKubelet(c.Caller) && s.insists(c.Caller, o) {
+	if o.evidence != nil && !s.policy.Observe && s.mayBeKubelet(c.Caller) && s.insists(c.Caller, o) {
 		s.watchRepeats()
 		if c.Caller != Other {
 			s.Overruled, s.Valves = true, nil
@@ -173,17 +170,15 @@ func (s *step) refuse(c Call, o objection) bool {
 		s.note(EventLetThrough, fmt.Sprintf("%s: the kubelet saw the evidence and asked %d more times, though %s", o.subject(), valveAsks, o.why))
 		return false
 	}
-	for r := range s.all {
-		if r.Hidden() && c.Caller != Other {
-			r.hidden = fromClients
-		}
+	if c.Caller != Other {
+		s.showRemoved()
 	}
 	return s.noteRefusal(c, o)
 }
 
 func (s *step) noteRefusal(c Call, o objection) (refused bool) {
 	s.Refusals++
-	if c.Observe {
+	if s.policy.Observe {
 		s.note(EventRefused, fmt.Sprintf("%s (forwarded, in observe mode): %s", o.subject(), o.why))
 		return false
 	}

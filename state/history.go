@@ -33,9 +33,6 @@ func Decisions() []EventKind {
 	return []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted, EventStranded}
 }
 
-// History returns the pod's latest events, oldest first.
-func (p *Pod) History() []Event { return slices.Clone(p.pod.History) }
-
 // note adds what is happening now to the history.
 func (s *step) note(kind EventKind, detail string) { s.noteAt(0, kind, detail) }
 
@@ -81,20 +78,34 @@ func (in TroubledCall) apply(s *step) {
 	s.note(kind, subject+in.Outcome)
 }
 
-// Removed returns each container of this life whose last run has left the pod's
-// records, such as an init container that the kubelet has collected.
-func (p *Pod) Removed() []Record {
-	return slices.DeleteFunc(slices.Clone(p.pod.Removed), func(r Record) bool {
-		return p.pod.has(func(o *Record) bool { return o.Name == r.Name && o.started() && !o.past })
+// Post is a Kubernetes Event about the pod.
+type Post struct{ Type, Reason, Message string }
+
+// post picks the decisions that the pod's owner would want to see. A loss harms nothing once the API server has the result.
+func (s *step) post() {
+	for _, e := range s.effects.Decisions {
+		switch {
+		case s.policy.Observe || !s.owned():
+		case e.Kind == EventRefused:
+			s.effects.Posts = append(s.effects.Posts, Post{"Warning", "RunRefused", "Refused " + e.Detail})
+		case e.Kind == EventLost && !s.APIPhase.Terminal():
+			s.effects.Posts = append(s.effects.Posts, Post{"Normal", "RecordRestored", "Restored from the ledger: " + e.Detail})
+		}
+	}
+}
+
+func (p *pod) removedRuns() []Record {
+	return slices.DeleteFunc(slices.Clone(p.Removed), func(r Record) bool {
+		return p.has(func(o *Record) bool { return o.Name == r.Name && o.started() && o.isCurrent() })
 	})
 }
 
 // keepResults comes before lost records that are no evidence are dropped.
 func (s *step) keepResults() {
 	for r := range s.all {
-		if r.presence == lost && !r.evidence && r.started() && !r.earlierLife && r.start != startFailed && s.latest(r.Name) == nil {
+		if r.lostForGood() && !r.evidence && r.started() && r.age != ofEarlierLife && r.start != startFailed && s.latest(r.Name) == nil {
 			kept := *r
-			kept.Wire, kept.past = nil, false
+			kept.Wire, kept.age = nil, current
 			s.Removed = slices.DeleteFunc(slices.Clone(s.Removed), func(o Record) bool { return o.Name == r.Name })
 			s.Removed = append(s.Removed[max(0, len(s.Removed)-maxHistory+1):], kept)
 		}

@@ -23,7 +23,7 @@ func TestHistoryHasThingsWhenTheyHappened(t *testing.T) {
 	p.relist()
 
 	var got []string
-	for _, e := range p.pod.History()[3:] {
+	for _, e := range p.pod.Summary().History[3:] {
 		got = append(got, fmt.Sprint(e.Time.Sub(began).Round(time.Second), " ", e.Kind, ": ", e.Detail))
 	}
 	if diff := cmp.Diff([]string{

@@ -28,9 +28,6 @@ type Incident struct {
 	Detail    string    `json:"detail"`
 }
 
-// Incidents returns them, oldest first.
-func (p *Pod) Incidents() []Incident { return slices.Clone(p.pod.Incidents) }
-
 // report keeps one incident of each kind for a container. Harm that happens takes the place of harm that was put off.
 func (s *step) report(in Incident) {
 	if s.reported(in) {
@@ -98,7 +95,7 @@ func (s *step) countMisreports(api *Listing) {
 
 // IsNews reports whether the record is an ended container whose result this kubelet has not read.
 func (r *Record) IsNews(to Caller) bool {
-	return to != Other && r.isRun() && r.State == Exited && r.readBy != to
+	return to != Other && r.isRun() && r.State == Exited && r.ReadBy != to
 }
 
 // ResultRead is a container's result that a kubelet got while [Record.IsNews] held.
@@ -113,7 +110,7 @@ func (in ResultRead) apply(s *step) {
 	if r == nil || !r.IsNews(in.By) {
 		return
 	}
-	r.readBy = in.By
+	r.ReadBy = in.By
 	switch {
 	case !in.FromTombstone || s.APIPhase.Terminal() || r.Reason == neverStartedReason:
 	// The API server has it as running. A kubelet that cannot find it says 137, and fails a Never pod.
@@ -124,21 +121,17 @@ func (in ResultRead) apply(s *step) {
 	}
 }
 
-// Shields reports whether a tombstone is newly all that keeps the kubelet from
-// running a finished container again, in a pod that goes on. [Shielded] counts that.
-func (p *Pod) Shields() bool { return p.pod.has(p.pod.shields) }
-
-func (p *pod) shields(r *Record) bool {
-	return r.Lost() && p.node.Kubelet.State == KubeletConnected && p.isFinal(r) && p.shows(r, p.node.Kubelet.Process) &&
-		p.verdict().Phase == PodRunning && !p.reported(Incident{Container: r.Name, Prevented: true})
+// preventsUncounted reports whether a tombstone is newly all that keeps the kubelet from
+// running a finished container again, in a pod that goes on.
+func (s *step) preventsUncounted(r *Record) bool {
+	return r.Lost() && !s.policy.Observe && s.node.Kubelet.State == KubeletConnected && s.isFinal(r) && s.shows(r, s.node.Kubelet.Process) &&
+		s.verdict().Phase == PodRunning && !s.reported(Incident{Container: r.Name, Prevented: true})
 }
 
-// Shielded is a moment at which the kubelet's lists had the pod's tombstones.
-type Shielded struct{}
-
-func (Shielded) apply(s *step) {
+// countPrevented comes with a turn, by when the kubelet's lists have had the tombstone.
+func (s *step) countPrevented() {
 	for r := range s.all {
-		if s.shields(r) {
+		if s.preventsUncounted(r) {
 			s.report(Incident{Container: r.Name, Harm: SecondRun, Prevented: true, Detail: ending(r) + ", and was lost while its pod went on"})
 		}
 	}

@@ -1,7 +1,5 @@
 package state
 
-import "time"
-
 // observe takes in the step's look at the node. It may be repeated.
 func (s *step) observe() {
 	node := s.node
@@ -9,7 +7,7 @@ func (s *step) observe() {
 	found := node.Dir.Found()
 	// Only the kubelet's own doing counts. An admin who copies the root to a new
 	// disk, or empties and restores it, gives each pod a new directory too.
-	byKubelet := node.Dir.Pods == s.Dir.Pods && !s.DirMeddled
+	byKubelet := node.Dir.Pods == s.Dir.Pods && !s.DirWasAway
 	anew := found && s.Dir.Found() && node.Dir.Pod != s.Dir.Pod && byKubelet
 
 	switch {
@@ -21,13 +19,13 @@ func (s *step) observe() {
 		s.newLife("its directory was made anew")
 	}
 	if found {
-		s.Dir, s.DirMeddled = node.Dir, false
+		s.Dir, s.DirWasAway = node.Dir, false
 	}
 	s.observeSources()
 
 	absent := node.Dir.absent() && s.Dir.Found()
 	if absent && !node.Kubelet.UsesRoot && !s.DirVanished {
-		s.DirMeddled = true
+		s.DirWasAway = true
 	}
 	// The Pods API goes on listing a pod for a while after the kubelet has cleaned
 	// it up, so a vanished directory outranks it. If someone else took the directory,
@@ -57,7 +55,7 @@ func (p *pod) deletedUnseen() bool {
 	if p.newestSandbox() == nil || p.has((*Record).isReady) || p.running() {
 		return false
 	}
-	return node.Disowns(p.UID) || !p.has((*Record).isPresent)
+	return node.disowns(p.UID) || !p.has((*Record).isPresent)
 }
 
 func (s *step) observeRecords() {
@@ -65,11 +63,11 @@ func (s *step) observeRecords() {
 		switch kubelet := s.node.Kubelet; {
 		case r.isMissing() && s.rebootedSince(r):
 			s.ended(r)
-		case r.boot == "" && (r.MayRun() || r.Kind == Sandbox && !r.Lost()):
-			r.boot = s.node.Boot
+		case r.Boot == "" && (r.MayRun() || r.Kind == Sandbox && !r.Lost()):
+			r.Boot = s.node.Boot
 		// A kubelet's endpoint never changes. One that calls now had only not yet begun to.
-		case r.cause == unobserved && kubelet.State == KubeletConnected && kubelet.Process == r.bypassedBy:
-			r.cause, r.bypassedBy = ownExit, Other
+		case r.cause == unobserved && kubelet.State == KubeletConnected && kubelet.Process == r.BypassedBy:
+			r.cause, r.BypassedBy = ownExit, Other
 		}
 	}
 }
@@ -104,12 +102,30 @@ func (Deleted) apply(s *step) {
 	}
 }
 
-// Orphaned is a pod of which nothing is known but a cgroup, and that the node
-// disowned at an earlier look too. The kubelet makes a cgroup before anything else.
+// Suspects has the pods that the last sweep of the cgroups found disowned.
+type Suspects map[string]bool
+
+// Sweep takes a look at each pod of which only a cgroup is known. The kubelet makes a cgroup before
+// anything else, so a pod is an orphan only at the second sweep, with a fresh read of the sources between them.
+func (earlier Suspects) Sweep(looks map[string]Observation) (suspects Suspects, orphans []string) {
+	suspects = Suspects{}
+	for uid, node := range looks {
+		switch {
+		case !node.disowns(uid):
+		case earlier[uid]:
+			orphans = append(orphans, uid)
+		default:
+			suspects[uid] = true
+		}
+	}
+	return suspects, orphans
+}
+
+// Orphaned is a pod that [Suspects.Sweep] has returned as an orphan.
 type Orphaned struct{}
 
 func (Orphaned) apply(s *step) {
-	if len(s.Records) == 0 && !s.starting() && s.node.Disowns(s.UID) {
+	if len(s.Records) == 0 && !s.starting() && s.node.disowns(s.UID) {
 		s.markGone("nothing but its cgroup is left")
 	}
 }
@@ -123,7 +139,7 @@ func (s *step) markGone(why string) {
 }
 
 func (s *step) markBack(why string) {
-	s.GoneAt, s.DirVanished, s.Progress = time.Time{}, false, progress{}
+	s.absence, s.Progress = absence{}, progress{}
 	s.note("back", why)
 }
 
@@ -150,15 +166,16 @@ func (s *step) newLife(why string) {
 	if s.startOver(func(r *Record) bool { return s.static() || r.Lost() || r.State == Exited }) {
 		s.note(EventNewLife, why)
 	}
-	s.Born, s.Spec, s.InPodsAPI, s.ConfigSeen, s.ConfigSeenBy = s.now, nil, false, "", Other
+	s.life = life{Born: s.now}
 }
 
 // startOver retires the chosen records, and lifts whatever stood against the pod.
 func (s *step) startOver(chosen func(*Record) bool) (wasEvidence bool) {
-	s.Sealed, s.Overruled, s.Refusals, s.Valves, s.APIPhase, s.APIReason = false, false, 0, nil, "", ""
-	s.Removed, s.Final, s.Restarts = nil, nil, nil
+	s.outcome = outcome{}
 	for r := range s.all {
-		r.earlierLife = r.earlierLife || chosen(r)
+		if chosen(r) {
+			r.age = ofEarlierLife
+		}
 	}
 	return s.retire(chosen)
 }

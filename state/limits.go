@@ -25,31 +25,18 @@ const (
 	minUntraced = time.Hour
 )
 
-// IsHistory reports whether the pod is gone and reclaimed. Those are most of the
-// ledger and need no looking after: a call or a source will tell if one returns.
-func (p *Pod) IsHistory() bool { return p.pod.gone() && p.pod.reclaimed() }
-
-// Archivable reports whether the pod is history that nothing is left to do about or show of, and since when it is gone.
-func (p *Pod) Archivable() (goneAt time.Time, ok bool) {
-	pod := &p.pod
-	return pod.GoneAt, p.IsHistory() && !pod.pending() && p.IsIdle() && !p.AddsToLists() &&
-		!pod.has(func(r *Record) bool { return r.presence != lost || r.rolledBack })
-}
-
-// Expired reports whether the record may be dropped. Besides gone pods, that
-// takes in those of which no trace is left, if their directory is surely absent
-// or they have no evidence to lose. In observe mode nothing waits to be reclaimed.
-func (p *Pod) Expired(policy Policy, now time.Time) bool {
-	pod := &p.pod
-	if len(pod.calls) > 0 || pod.has(func(r *Record) bool { return !r.Lost() || r.presence == missingButAlive }) {
-		return false
+// untilExpiry returns how long the record is kept, unless that is for good. Besides gone pods, those
+// expire of which no trace is left, if their directory is surely absent or they have no evidence to lose.
+func (p *pod) untilExpiry(policy Policy, now time.Time) (left time.Duration, expires bool) {
+	if len(p.calls) > 0 || p.has(func(r *Record) bool { return !r.Lost() || r.presence == missingButAlive }) {
+		return 0, false
 	}
-	if pod.gone() {
-		// Nothing may ever prove the end of a missing container, short of a reboot.
-		return (pod.reclaimed() || policy.Observe || pod.running()) && now.Sub(pod.GoneAt) >= policy.Retention
+	if p.gone() {
+		// Nothing may ever prove the end of a missing container, short of a reboot. In observe mode nothing waits to be reclaimed.
+		return policy.Retention - now.Sub(p.GoneAt), p.Progress.Reclaimed || policy.Observe || p.running()
 	}
-	proven := pod.node.Dir.absent() && pod.node.Kubelet.UsesRoot || !pod.owned() || len(pod.Records) == 0 && !pod.Sealed
-	return proven && pod.untraced() && now.Sub(pod.lastEvent()) >= max(policy.Retention, minUntraced)
+	proven := p.node.Dir.absent() && p.node.Kubelet.UsesRoot || !p.owned() || len(p.Records) == 0 && !p.Sealed
+	return max(policy.Retention, minUntraced) - now.Sub(p.lastEvent()), proven && p.untraced()
 }
 
 func (p *pod) untraced() bool {
@@ -111,7 +98,7 @@ func OverTombstoneLimit(pods []*Pod) []*Pod {
 
 func (p *pod) tombstoneBytes() (n int) {
 	for r := range p.all {
-		if p.isTombstone(r) {
+		if r.tombstone {
 			n += len(r.Wire)
 		}
 	}

@@ -12,7 +12,7 @@ var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func after(p *Pod, now time.Time, inputs ...Input) *Pod {
 	for _, in := range inputs {
-		p, _ = Step(p, p.pod.node, in, now)
+		p, _ = Step(p, Policy{}, p.pod.node, in, now)
 	}
 	return p
 }
@@ -23,6 +23,10 @@ func pruned(i, size int) *Pod {
 	return after(New(uid, epoch.Add(time.Duration(i))), epoch,
 		Adopted{Status: Status{Kind: Sandbox, ID: uid, State: Exited, Wire: make([]byte, size)}, Pod: &Identity{Origin: FromAPI}}, NotFound{ID: uid})
 }
+
+func taskOf(p *Pod) Task { return p.Next(Policy{}, Try{}, epoch).Task }
+
+func foundNothing(task Task) Try { return Try{Task: task, Holdings: holdings(nil), Taken: Actions()} }
 
 func uids(pods []*Pod) (all []string) {
 	for _, p := range pods {
@@ -57,7 +61,7 @@ func TestTombstonesKnownElsewhereAreEvictedFirstAndThenTheOldest(t *testing.T) {
 	for i := range 6 {
 		pods = append(pods, pruned(i, MaxTombstoneBytes/4))
 	}
-	pods[4], _ = Step(pods[4], Observation{API: &Listing{Origin: FromAPI, Phase: PodSucceeded}}, Tick{}, epoch)
+	pods[4], _ = Step(pods[4], Policy{}, Observation{API: &Listing{Origin: FromAPI, Phase: PodSucceeded}}, Tick{}, epoch)
 	over := OverTombstoneLimit(pods)
 	for _, p := range over {
 		pods[slices.Index(pods, p)] = after(p, epoch, TombstonesEvicted{})
@@ -88,9 +92,9 @@ func TestHistoryKeepsTheNewestEvents(t *testing.T) {
 func TestAClockThatWentBackDelaysNeitherGraceNorRetention(t *testing.T) {
 	past := epoch.AddDate(-1, 0, 0)
 	p := after(after(New("uid", epoch), epoch, Deleted{}), past, Tick{})
-	task, _ := p.Task()
-	p = after(p, past, ReclaimTried{Task: task, Holdings: holdings(nil), Done: Actions()})
-	if !task.Since.Equal(past) || !p.Expired(Policy{Retention: time.Hour}, past.Add(time.Hour)) {
+	task := taskOf(p)
+	p = after(p, past, foundNothing(task))
+	if !task.Since.Equal(past) || !p.Next(Policy{Retention: time.Hour}, Try{}, past.Add(time.Hour)).Expired {
 		t.Errorf("inactive since %v, gone at %v", task.Since, p.pod.GoneAt)
 	}
 }
@@ -98,17 +102,17 @@ func TestAClockThatWentBackDelaysNeitherGraceNorRetention(t *testing.T) {
 func TestWorkForAnEarlierTaskIsRefusedAndDoesNotCount(t *testing.T) {
 	terminal := Observation{Kubelet: Kubelet{State: KubeletStopped}, API: &Listing{Origin: FromAPI, Phase: PodFailed}}
 	live := Observation{Kubelet: terminal.Kubelet, API: &Listing{Origin: FromAPI}}
-	p, _ := Step(New("uid", epoch), terminal, Tick{}, epoch)
-	earlier, _ := p.Task()
-	p, _ = Step(p, live, Tick{}, epoch)
-	p, _ = Step(p, terminal, Tick{}, epoch) // at the very same time
-	if _, effects := Step(p, terminal, CallBegan{Call{Verb: Stop, Task: &earlier}}, epoch); effects.Refusal == nil || p.IsDue(earlier) {
+	p, _ := Step(New("uid", epoch), Policy{}, terminal, Tick{}, epoch)
+	earlier := taskOf(p)
+	p, _ = Step(p, Policy{}, live, Tick{}, epoch)
+	p, _ = Step(p, Policy{}, terminal, Tick{}, epoch) // at the very same time
+	if _, effects := Step(p, Policy{}, terminal, CallBegan{Call{Verb: Stop, Task: &earlier}}, epoch); effects.Refusal == nil || p.Next(Policy{}, Try{Task: earlier}, epoch).Look != "" {
 		t.Error("the earlier task may go on")
 	}
-	if after(p, epoch, ReclaimTried{Task: earlier, Holdings: holdings(nil), Done: Actions()}).Summary().Reclaimed {
+	if after(p, epoch, foundNothing(earlier)).Summary().Reclaimed {
 		t.Error("its result counts")
 	}
-	if task, _ := p.Task(); !p.IsDue(task) {
+	if p.Next(Policy{}, Try{Task: taskOf(p)}, epoch).Look == "" {
 		t.Error("the present task may not go on")
 	}
 }

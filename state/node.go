@@ -119,9 +119,9 @@ func (o Observation) inAPI() bool { return o.API != nil && !o.API.Mirror }
 // apiUID is the form of the API server's UIDs. It cannot speak for any other.
 var apiUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
-// Disowns reports whether the pod surely has no directory, and a synced source
+// disowns reports whether the pod surely has no directory, and a synced source
 // that would know of it does not list it.
-func (o Observation) Disowns(uid string) bool {
+func (o Observation) disowns(uid string) bool {
 	return o.Dir.absent() && o.API == nil && o.PodsAPI == nil && (o.PodsAPISynced || o.NodeUID != "" && apiUID.MatchString(uid))
 }
 

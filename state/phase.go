@@ -24,8 +24,24 @@ func (p Phase) Terminal() bool { return p == PodSucceeded || p == PodFailed }
 
 // Verdict is a phase, with the reason for it and who says so.
 type Verdict struct {
-	Phase          Phase
-	Reason, Source string
+	Phase Phase
+	// Code is the reason for programs: one of those below, or the API server's own.
+	Code, Reason, Source string
+}
+
+const (
+	codeNotStarted, codeRunning, codeStopped = "NotStarted", "ContainerRunning", "ContainersStopped"
+	codeCompleted, codeError, codeLost       = "Completed", "ContainerFailed", "ContainerLost"
+)
+
+func completed(source string) Verdict {
+	return Verdict{PodSucceeded, codeCompleted, "every container exited with code 0", source}
+}
+
+// failedBy returns the verdict on a pod whose container r has not succeeded.
+func failedBy(r *Record, source string) Verdict {
+	code := cmp.Or(when(r.lostWhileRunning(), codeLost), when(r.MayRun(), codeRunning), when(r.Reason == neverStartedReason, codeNotStarted), codeError)
+	return Verdict{PodFailed, code, ending(r), source}
 }
 
 // Any source but the runtime can make a pod terminal.
@@ -41,44 +57,45 @@ const (
 // every change of the spec or the records.
 func (p *pod) verdict() Verdict {
 	if p.APIPhase.Terminal() {
-		return Verdict{p.APIPhase, cmp.Or(p.APIReason, p.whyEnded(), "the API server says so"), byAPI}
+		own := p.whyEnded()
+		return Verdict{p.APIPhase, cmp.Or(p.APIReason, own.Code, "Unknown"), cmp.Or(p.APIReason, own.Reason, "the API server says so"), byAPI}
 	}
 	if v, terminal := p.specVerdict(); terminal {
 		return v
 	}
-	switch r := p.newest(func(r *Record) bool { return r.MayRun() && !r.past }); {
+	switch r := p.newest(func(r *Record) bool { return r.MayRun() && r.isCurrent() }); {
 	case p.ranOnce():
 		return p.exitVerdict(byRunOnce)
 	case p.Sealed:
 		return p.exitVerdict(bySeal)
 	case r != nil && r.Lost():
-		return Verdict{PodRunning, ending(r), byRuntime}
+		return Verdict{PodRunning, codeLost, ending(r), byRuntime}
 	case r != nil:
-		return Verdict{PodRunning, "a container runs", byRuntime}
-	case p.has(func(r *Record) bool { return r.started() && !r.past }):
-		return Verdict{PodStopped, "no container runs", byRuntime}
+		return Verdict{PodRunning, codeRunning, "a container runs", byRuntime}
+	case p.has(func(r *Record) bool { return r.started() && r.isCurrent() }):
+		return Verdict{PodStopped, codeStopped, "no container runs", byRuntime}
 	}
-	return Verdict{PodPending, "no container has started", byRuntime}
+	return Verdict{PodPending, codeNotStarted, "no container has started", byRuntime}
 }
 
 // whyEnded gives the ledger's own account of the API server's phase, if it has one that agrees.
-func (p *pod) whyEnded() string {
+func (p *pod) whyEnded() Verdict {
 	if v, _ := p.specVerdict(); v.Phase == p.APIPhase {
-		return v.Reason
+		return v
 	}
 	switch r := p.lastWord(); {
 	case r == nil || r.State != Exited || (r.ExitCode == 0) != (p.APIPhase == PodSucceeded):
-		return ""
+		return Verdict{}
 	case r.ExitCode == 0:
-		return "every container exited with code 0"
+		return completed(byAPI)
 	default:
-		return ending(r)
+		return failedBy(r, byAPI)
 	}
 }
 
 // decides reports whether r is a run that has a say in how the pod ends. Sidecars and ephemeral containers have none.
 func (p *pod) decides(r *Record) bool {
-	return r.isRun() && (p.Spec == nil || slices.Contains(p.Spec.Main, r.Name) || slices.Contains(p.Spec.Init, r.Name))
+	return r.isRun() && (p.Spec == nil || p.isMain(r) || p.isInit(r))
 }
 
 // lastWord returns the first container that failed, or else one that succeeded. It is nil
@@ -98,14 +115,6 @@ func (p *pod) lastWord() (last *Record) {
 		}
 	}
 	return last
-}
-
-// ExitCode returns the first that is not 0 among the pod's containers, or else 0, once they have ended.
-func (p *Pod) ExitCode() (code int32, ended bool) {
-	if r := p.pod.lastWord(); r != nil {
-		code, _, ended = r.Result()
-	}
-	return code, ended
 }
 
 // decidingSpec returns the spec if it may decide anything.
@@ -154,17 +163,17 @@ func (p *pod) specVerdict() (v Verdict, terminal bool) {
 	}
 	for _, name := range spec.Init {
 		if r := p.latest(name); spec.Policy == Never && r != nil && r.failed() {
-			return Verdict{PodFailed, "init " + ending(r), bySpec}, true
+			return Verdict{PodFailed, failedBy(r, bySpec).Code, "init " + ending(r), bySpec}, true
 		}
 	}
-	v = Verdict{PodSucceeded, "every container exited with code 0", bySpec}
+	v = completed(bySpec)
 	for _, name := range slices.Backward(spec.Main) {
 		r := p.finished(name)
 		if r == nil {
 			return Verdict{}, false
 		}
 		if code, _, _ := r.Result(); code != 0 {
-			v = Verdict{PodFailed, ending(r), bySpec}
+			v = failedBy(r, bySpec)
 		}
 	}
 	return v, true
@@ -178,12 +187,12 @@ func (p *pod) ranOnce() bool {
 // exitVerdict tells success from failure for a pod that is terminal by decree.
 func (p *pod) exitVerdict(source string) Verdict {
 	if !p.has(p.decides) {
-		return Verdict{PodFailed, "no container had started", source}
+		return Verdict{PodFailed, codeNotStarted, "no container had started", source}
 	}
 	if bad := p.newest(func(r *Record) bool { return p.decides(r) && (r.State != Exited || r.ExitCode != 0) }); bad != nil {
-		return Verdict{PodFailed, ending(bad), source}
+		return failedBy(bad, source)
 	}
-	return Verdict{PodSucceeded, "every container exited with code 0", source}
+	return completed(source)
 }
 
 func ending(r *Record) string {

@@ -18,6 +18,7 @@ type player struct {
 	pod      *Pod
 	now      time.Time
 	identity Identity
+	seen     string // the annotation config.seen
 	policy   Policy
 
 	node      Observation
@@ -36,7 +37,7 @@ func (p *player) begin(id Identity) {
 	id.UID, id.Namespace, id.Name = "uid", "ns", "pod"
 	now := time.Unix(1_000_000, 0)
 	*p = player{
-		t: p.t, pod: New(id.UID, now), now: now, identity: id, policy: Policy{Retention: 24 * time.Hour},
+		t: p.t, pod: New(id.UID, now), now: now, identity: id, seen: "1", policy: Policy{Retention: 24 * time.Hour},
 		node:      Observation{Boot: "boot", Kubelet: Kubelet{KubeletConnected, "kubelet", true}},
 		processes: Processes{Task: No, InPod: true}, forgotten: map[string]Status{}, made: map[Kind]int{},
 	}
@@ -45,7 +46,7 @@ func (p *player) begin(id Identity) {
 func (p *player) step(in Input) Effects {
 	p.now = p.now.Add(time.Millisecond)
 	was, text := p.pod, string(p.pod.Encode())
-	pod, effects := Step(was, p.node, in, p.now)
+	pod, effects := Step(was, p.policy, p.node, in, p.now)
 	if string(was.Encode()) != text {
 		p.t.Fatalf("%T changed the pod that it was given", in)
 	}
@@ -54,7 +55,7 @@ func (p *player) step(in Input) Effects {
 }
 
 func (p *player) restartProxy() {
-	pod, err := Decode(p.pod.UID(), p.pod.Encode())
+	pod, err := Decode(p.pod.Encode())
 	if err != nil {
 		p.t.Fatal(err)
 	}
@@ -111,18 +112,17 @@ func (p *player) relist() {
 func (p *player) list(by Caller, reads func(Status) bool) string {
 	p.relist()
 	seen := slices.Clone(p.runtime)
-	for t := range p.pod.View(by, nil) {
-		if !p.policy.Observe {
-			seen = append(seen, t.Status)
-		}
+	view := p.pod.View(p.policy, by, nil)
+	for t := range view.Tombstones {
+		seen = append(seen, t.Status)
 	}
 	slices.SortFunc(seen, func(a, b Status) int { return cmp.Compare(a.CreatedAt, b.CreatedAt) })
 	var words []string
-	if id := p.pod.Nudge(by); id != "" {
-		words = append(words, fmt.Sprintf("nudge-%.4s", id))
+	if view.Nudge != "" {
+		words = append(words, fmt.Sprintf("nudge-%.4s", view.Nudge))
 	}
 	for _, s := range seen {
-		if reads(s) && p.pod.AwaitsRead(by) {
+		if reads(s) && p.pod.View(p.policy, by, nil).AwaitsRead {
 			p.step(StatusServed{s.Kind, s.ID, by})
 		}
 		lost := p.has(s.ID) == nil
@@ -144,8 +144,8 @@ func (p *player) list(by Caller, reads func(Status) bool) string {
 // beginCall reports whether the call is forwarded.
 func (p *player) beginCall(c Call) bool {
 	p.lastCall++
-	c.ID, c.Observe, c.Answered, c.Client = p.lastCall, p.policy.Observe, true, cmp.Or(string(c.Caller), "crictl")
-	p.reread(p.pod.Questions(c)...)
+	c.ID, c.Answered, c.Client = p.lastCall, true, cmp.Or(string(c.Caller), "crictl")
+	p.reread(p.pod.Admit(c).Ask...)
 	effects := p.step(CallBegan{c})
 	if p.sync = effects.Sync; effects.Refusal == nil {
 		p.calls = append(p.calls, c.ID)
@@ -175,4 +175,27 @@ func (p *player) makeRecord(c Call) string {
 	s = p.create(s)
 	p.endCall(CallEnded{Outcome: Done, Made: &s})
 	return s.ID
+}
+
+func (p *player) next(try Try) Work { return p.pod.Next(p.policy, try, p.now) }
+
+// try is one that has found these holdings, and has taken no action.
+func (p *player) try(holdings Holdings) Try { return Try{Task: p.next(Try{}).Task, Holdings: holdings} }
+
+// turn plays the reconciler's loop on a node where nothing fails, and returns what it was told to do.
+func (p *player) turn(found Holdings) (done []string) {
+	for try := p.try(Holdings{}); ; {
+		switch work := p.next(try); {
+		case work.Look != "":
+			try.Holdings[work.Look], done = found[work.Look], append(done, "look for "+string(work.Look))
+		case work.Release != "":
+			try.Taken, try.Holdings[work.Release] = append(try.Taken, work.Release), nil
+			if len(work.Holdings) > 0 {
+				done = append(done, when(work.Confirm, "confirm and ")+"release "+string(work.Release))
+			}
+		default:
+			p.step(try)
+			return done
+		}
+	}
 }

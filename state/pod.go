@@ -1,54 +1,62 @@
 package state
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
-// Pod is what the ledger knows of one UID. It never changes once it is made.
+// Pod is what the ledger knows of one UID. It never changes once it is made, and nor may what it hands out.
 //
 //	Pending ──▶ Running ◀──▶ Stopped ──▶ Succeeded | Failed
 //	   ▲           any of these ──▶ gone ──▶ reclaimed ──▶ expired
 //	   └───────────── new life ──────┘
 type Pod struct{ pod pod }
 
-// pod is a Pod's content. Its JSON form is part of the file format.
+// pod is a Pod's facts. Its JSON form is part of the file format.
 type pod struct {
-	UID       string    `json:"uid"`
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	Origin    Origin    `json:"origin,omitempty"`
-	Ignore    bool      `json:"ignore,omitempty"`
-	RunOnce   bool      `json:"runOnce,omitempty"`
-	Cgroup    string    `json:"cgroup,omitempty"`
-	LogDir    string    `json:"logDir,omitempty"`
-	Owner     string    `json:"owner,omitempty"`
-	Born      time.Time `json:"born"`
+	Identity
+	life
+	absence
 
-	// Records holds sandboxes and containers, oldest first.
+	Owner  string `json:"owner,omitempty"`
+	Cgroup string `json:"cgroup,omitempty"`
+	LogDir string `json:"logDir,omitempty"`
+	// Records holds sandboxes and containers, oldest first. Some may be of an earlier life.
 	Records []Record `json:"-"`
-	// Removed is for the operator alone: no rule reads it.
-	Removed []Record `json:"-"`
 
+	// Dir is the last look that found the pod's directory. DirWasAway means that
+	// it has since been absent at a time when no kubelet could have removed it.
+	Dir        Dir  `json:"dir,omitzero"`
+	DirWasAway bool `json:"dirMeddled,omitempty"`
+	// ListedIn is the UID of the Node among whose pods the API server listed this one.
+	ListedIn string `json:"listedIn,omitempty"`
+
+	Forgotten bool     `json:"forgotten,omitempty"`
+	Progress  progress `json:"-"`
+
+	History   []Event    `json:"history,omitempty"`
+	Incidents []Incident `json:"incidents,omitempty"`
+	// Pruned means that the runtime has lost a container that had run.
+	Pruned bool `json:"pruned,omitempty"`
+
+	memory `json:"-"`
+}
+
+// life is what holds for one life of a UID. A static pod begins a new one when its manifest comes back.
+type life struct {
+	Born time.Time `json:"born"`
+	Spec *Spec     `json:"spec,omitempty"`
+	// InPodsAPI means that the kubelet's own Pods API has listed the pod.
+	InPodsAPI bool `json:"inPodsAPI,omitempty"`
 	// ConfigSeen is the annotation config.seen as the kubelet process ConfigSeenBy sent it.
 	ConfigSeen   string `json:"seen,omitempty"`
 	ConfigSeenBy Caller `json:"seenBy,omitempty"`
-	// Dir is the last look that found the pod's directory. DirMeddled means that
-	// it has since been absent at a time when no kubelet could have removed it.
-	Dir        Dir  `json:"dir,omitzero"`
-	DirMeddled bool `json:"dirMeddled,omitempty"`
-	// ListedIn is the UID of the Node among whose pods the API server listed this one.
-	ListedIn  string `json:"listedIn,omitempty"`
-	Spec      *Spec  `json:"spec,omitempty"`
+
+	outcome
+}
+
+// outcome is how a life has gone so far, besides its records. An operator can have it forgotten.
+type outcome struct {
 	APIPhase  Phase  `json:"apiPhase,omitempty"`
 	APIReason string `json:"apiReason,omitempty"`
-	// InPodsAPI means that the kubelet's own Pods API has listed the pod.
-	InPodsAPI bool `json:"inPodsAPI,omitempty"`
-	// Restarts has, by name, the containers that the kubelet has restarted.
-	Restarts map[string]Restarted `json:"restarted,omitempty"`
-
-	Sealed    bool `json:"sealed,omitempty"`
-	Forgotten bool `json:"forgotten,omitempty"`
+	Sealed    bool   `json:"sealed,omitempty"`
 
 	Refusals int     `json:"refusals,omitempty"`
 	Valves   []valve `json:"valves,omitempty"`
@@ -56,27 +64,40 @@ type pod struct {
 	// something that the spec does not show, so the spec decides nothing in this life.
 	Overruled bool `json:"overruled,omitempty"`
 
-	// DirVanished means that the pod's directory is among the proofs that it is gone.
-	GoneAt      time.Time `json:"goneAt,omitzero"`
-	DirVanished bool      `json:"vanished,omitempty"`
-	Progress    progress  `json:"progress,omitzero"`
+	// Restarts has, by name, the containers that the kubelet has restarted.
+	Restarts map[string]Restarted `json:"restarted,omitempty"`
+	// Final names the containers that the runtime lost after they had finished.
+	Final []string `json:"final,omitempty"`
+	// Removed is for the operator alone: no rule reads it.
+	Removed []Record `json:"-"`
+}
 
-	History   []Event    `json:"history,omitempty"`
-	Incidents []Incident `json:"incidents,omitempty"`
-	// Pruned means that the runtime has lost a container that had run. Final names those of them that had finished.
-	Pruned bool     `json:"pruned,omitempty"`
-	Final  []string `json:"final,omitempty"`
+// absence is zero unless the pod is gone.
+type absence struct {
+	GoneAt time.Time `json:"goneAt,omitzero"`
+	// DirVanished means that the pod's directory is among the proofs.
+	DirVanished bool `json:"vanished,omitempty"`
+}
 
-	// The rest lives only as long as the process.
-	node     Observation // of the last step
-	calls    []call      // in flight
-	revision int         // of the reclaiming task
-	leaked   []Hold      // addresses of lost sandboxes, by the last try
-	stops    stops
+// memory is what lives only as long as the process.
+type memory struct {
+	node  Observation // of the last step
+	calls []call      // in flight
+	stops stops
+	// untroubled is Yes if this process has seen the pod's whole life, with no failed call and no lost record.
+	untroubled Answer
+
+	attached []string // as in Attached
+	leaked   []Hold   // addresses of lost sandboxes, by the last try
+	task     int      // counts the spells in which the pod has been inactive
+	turnAt   time.Time
+	tries    int // since there was last anything new to try
 }
 
 // New returns a pod of which nothing is known but its UID.
-func New(uid string, now time.Time) *Pod { return &Pod{pod{UID: uid, Born: now}} }
+func New(uid string, now time.Time) *Pod {
+	return &Pod{pod{Identity: Identity{UID: uid}, life: life{Born: now}}}
+}
 
 // Origin is where the kubelet got a pod from: the value of the annotation
 // kubernetes.io/config.source. It is empty for a pod that no kubelet made.
@@ -88,10 +109,12 @@ const FromAPI Origin = "api"
 
 // Identity is what a sandbox's metadata and annotations say of its pod.
 type Identity struct {
-	UID, Namespace, Name string
-	Origin               Origin
-	ConfigSeen           string
-	Ignore, RunOnce      bool
+	UID       string `json:"uid"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Origin    Origin `json:"origin,omitempty"`
+	Ignore    bool   `json:"ignore,omitempty"`
+	RunOnce   bool   `json:"runOnce,omitempty"`
 }
 
 // UID returns the UID that the runtime sees.
@@ -107,52 +130,7 @@ func (p *pod) String() string {
 	return p.Namespace + "/" + p.Name
 }
 
-// Summary is how a pod stands.
-type Summary struct {
-	Identity
-	Verdict
-	// Owned means that the pod is a kubelet's. Running means that the runtime has a running container of it.
-	Owned, Running, Active, Gone, Reclaimed bool
-	Sealed, Forgotten                       bool
-	// GaveBack means that the proxy itself has released something since the pod became inactive.
-	GaveBack bool
-	// Held says what the pod has not given back, and why. Left names what only the
-	// kubelet can remove. Stuck has those of both that need someone to act.
-	Held, Left, Stuck []string
-	Refusals          int
-	Born              time.Time
-	RestartPolicy     RestartPolicy
-	// Owner is the pod's controller as KIND/NAME.
-	Owner string
-	// Pruned means that the runtime has lost a container that had run. Reported
-	// means that the API server has the pod as terminal, after which that harms nothing.
-	Pruned, Reported bool
-}
-
-// Summary works out how the pod stands.
-func (p *Pod) Summary() Summary {
-	pod := &p.pod
-	s := Summary{
-		Identity: Identity{pod.UID, pod.Namespace, pod.Name, pod.Origin, pod.ConfigSeen, pod.Ignore, pod.RunOnce},
-		Verdict:  pod.verdict(),
-		Owned:    pod.owned(), Running: pod.has((*Record).runs), Active: pod.active(), Gone: pod.gone(), Reclaimed: pod.reclaimed(),
-		Sealed: pod.Sealed, Forgotten: pod.Forgotten, Held: pod.held(), Left: slices.Clone(pod.Progress.Left),
-		Stuck: pod.stuck(), GaveBack: pod.Progress.GaveBack != nil, Refusals: pod.Refusals, Born: pod.Born,
-		Owner: pod.Owner, Pruned: pod.Pruned, Reported: pod.APIPhase.Terminal(),
-	}
-	if pod.Spec != nil {
-		s.RestartPolicy = pod.Spec.Policy
-	}
-	return s
-}
-
-// Cgroup returns the sandbox's cgroup_parent, if that is known.
-func (p *Pod) Cgroup() string { return p.pod.Cgroup }
-
-// LogDir returns the sandbox's log_directory, if that is known.
-func (p *Pod) LogDir() string { return p.pod.LogDir }
-
-func (p *pod) owned() bool   { return p.Origin != "" || p.Dir.Pod != FileID{} }
+func (p *pod) owned() bool   { return p.Origin != "" || p.Dir.Found() }
 func (p *pod) static() bool  { return p.Origin != "" && p.Origin != FromAPI }
 func (p *pod) gone() bool    { return !p.GoneAt.IsZero() }
 func (p *pod) running() bool { return p.has((*Record).MayRun) }

@@ -4,8 +4,17 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"time"
 )
+
+// A record's life. Its presence is what the runtime has of it:
+//
+//	seenBeforeBypass ◀── present ──not found, and may run──▶ missing ◀──▶ missingButAlive
+//	                      │   │                                 │ proof that it has ended
+//	      a power cut     │   └──not found, and has ended───▶ lost ──no evidence──▶ dropped
+//	      undid its state └──▶ rolledBack ──the proxy removes it──▲
+//
+// A fresh status makes any of them present again. From missing on, it may have a
+// tombstone, and visibility.go says who sees that.
 
 // Kind tells a sandbox from a container.
 type Kind string
@@ -62,30 +71,30 @@ func (s Status) String() string {
 type Record struct {
 	Status
 
+	LostAt int64 `json:"lostAt,omitempty"`
+	// Boot is the one in which it last ran: a container's only until it is known to have ended.
+	Boot string `json:"boot,omitempty"`
+	// StoppedBy names the client that first asked to stop the container, if one did.
+	StoppedBy string `json:"stoppedBy,omitempty"`
+	// BypassedBy is the kubelet behind the cause unobserved, and ReadBy the last to have read the result.
+	BypassedBy Caller `json:"bypassedBy,omitempty"`
+	ReadBy     Caller `json:"readBy,omitempty"`
+	// Carried marks a container whose start went through after its caller had left.
+	Carried bool `json:"carried,omitempty"`
+
 	presence presence
+	removal  removal
 	start    start
 	cause    cause
-	hidden   hidden
-	// past marks a record that is no evidence, as it is of an earlier life or was cleared.
-	past, earlierLife bool
-	rolledBack        bool
-	// carried marks a container whose start went through after its caller had left.
-	carried bool
-	// arriving marks a container that the kubelet has removed and still sees, until arrivesBy if that is set.
-	arriving  bool
-	arrivesBy time.Time
+	age      age
 
-	lostAt     int64
-	boot       string // in which it last ran; a container's only until it is known to have ended
-	bypassedBy Caller // the kubelet behind the cause unobserved
-	stoppedBy  string // the client that first asked for its stop
-	readBy     Caller // the last kubelet to have read its result
+	// These are worked out from the rest at each step.
+	evidence, stale, tombstone bool
 
-	// These follow from the rest, or live only as long as the process.
-	evidence, stale bool
-	tornDown        bool   // a stop of this sandbox has succeeded
-	unread          bool   // Status was made from a request and its reply
-	revision        uint32 // grows with each change, to tell an answer that it overtook
+	// These live only as long as the process.
+	tornDown bool   // a stop of this sandbox has succeeded
+	unread   bool   // Status was made from a request and its reply
+	revision uint32 // grows with each change, to tell an answer that it overtook
 }
 
 // presence is whether the runtime has a record.
@@ -93,14 +102,26 @@ type presence int
 
 const (
 	present presence = iota
-	// doubtful is present when last seen, which was before the proxy was bypassed.
-	doubtful
+	// seenBeforeBypass is present when last seen, which was before a kubelet bypassed the proxy.
+	seenBeforeBypass
 	// missing is a container that the runtime lost while it ran, with no proof that it has ended.
 	missing
 	// missingButAlive is missing, and its processes were found.
 	missingButAlive
 	// lost is no longer in the runtime, and does not run.
 	lost
+	// rolledBack counts as lost, though the runtime may still have it in an older state.
+	rolledBack
+)
+
+// age is whether a record bears on its pod.
+type age int
+
+const (
+	current age = iota
+	// retired is no evidence, as the kubelet has gone on without it.
+	retired
+	ofEarlierLife
 )
 
 // start is what the proxy saw of a container's start.
@@ -129,15 +150,6 @@ const (
 	unobserved
 )
 
-// hidden is who does not see a record's tombstone, as it was removed through the
-// proxy. Any other value is the kubelet process that removed it, besides other clients.
-type hidden Caller
-
-const (
-	fromNobody  hidden = ""
-	fromClients hidden = "clients"
-)
-
 // A container that was lost while it ran shows as containerd shows one after a reboot.
 const (
 	lostExitCode = 255
@@ -147,11 +159,8 @@ const (
 // Lost reports whether the runtime no longer has the record.
 func (r *Record) Lost() bool { return r.presence >= missing }
 
-// Hidden reports whether the record was removed through the proxy.
-func (r *Record) Hidden() bool { return r.hidden != fromNobody }
-
 // Past reports whether the record has no bearing on the pod's present life.
-func (r *Record) Past() bool { return r.past }
+func (r *Record) Past() bool { return r.age != current }
 
 // Stale reports whether the record's status is needed even if a list shows it
 // in the state that the ledger has.
@@ -161,16 +170,16 @@ func (r *Record) Stale() bool { return r.stale }
 // is merely not ready may keep its network.
 func (r *Record) TornDown() bool { return r.tornDown }
 
-// StoppedBy names the client that first asked to stop the container, if one did.
-func (r *Record) StoppedBy() string { return r.stoppedBy }
+// HasTombstone reports whether one is shown to anyone, or would be to the next kubelet process.
+func (r *Record) HasTombstone() bool { return r.tombstone }
 
 // MayRun reports whether the record is a container that started, with no proof that it has ended.
-func (r *Record) MayRun() bool { return r.started() && r.State != Exited && r.presence != lost }
+func (r *Record) MayRun() bool { return r.started() && r.State != Exited && !r.lostForGood() }
 
 // Result returns how a container ended, if it is known to have.
 func (r *Record) Result() (exitCode int32, reason string, ended bool) {
 	if r.lostWhileRunning() {
-		return lostExitCode, lostReason, r.presence == lost
+		return lostExitCode, lostReason, r.lostForGood()
 	}
 	return r.ExitCode, r.Reason, r.Kind == Container && r.State == Exited
 }
@@ -181,15 +190,14 @@ func (r *Record) started() bool {
 
 func (r *Record) lostWhileRunning() bool { return r.Lost() && r.started() && r.State != Exited }
 func (r *Record) runs() bool             { return r.MayRun() && !r.Lost() }
-func (r *Record) isMissing() bool        { return r.Lost() && r.presence != lost }
+func (r *Record) isMissing() bool        { return r.Lost() && !r.lostForGood() }
+func (r *Record) lostForGood() bool      { return r.presence >= lost }
 func (r *Record) isPresent() bool        { return !r.Lost() }
-func (r *Record) isCurrent() bool        { return !r.past }
+func (r *Record) isCurrent() bool        { return r.age == current }
 func (r *Record) isRun() bool            { return r.evidence && r.Kind == Container }
 func (r *Record) isReady() bool {
-	return r.Kind == Sandbox && r.State == Running && !r.Lost() && !r.past
+	return r.Kind == Sandbox && r.State == Running && !r.Lost() && r.isCurrent()
 }
-
-func (r *Record) hiddenByKubelet() bool { return r.Hidden() && r.hidden != fromClients }
 
 // under reports whether the record is the given one or a container in it.
 func (r *Record) under(id string) bool { return r.ID == id || r.SandboxID == id }
@@ -246,7 +254,7 @@ func (p *pod) copies(match func(*Record) bool) (records []Record) {
 }
 
 func (p *pod) newestSandbox() *Record {
-	return p.newest(func(r *Record) bool { return r.Kind == Sandbox && !r.past })
+	return p.newest(func(r *Record) bool { return r.Kind == Sandbox && r.isCurrent() })
 }
 
 func (p *pod) noSandboxLeft() bool {
@@ -256,12 +264,4 @@ func (p *pod) noSandboxLeft() bool {
 
 func (s *step) drop(match func(*Record) bool) {
 	s.Records = slices.DeleteFunc(s.Records, func(r Record) bool { return match(&r) })
-}
-
-// markStale leaves out records that a call is about: its end may change them again.
-func (p *pod) markStale() {
-	for r := range p.all {
-		open := r.unread || r.presence == doubtful || r.Hidden() || r.cause == stopAsked || r.start == startUnknown || r.start == startFailed
-		r.stale = r.Lost() || open && !p.inCall(r)
-	}
 }

@@ -59,7 +59,7 @@ func (p *pod) restartedAfterSuch(r *Record) bool {
 	switch code, _, _ := r.Result(); {
 	case p.Spec != nil: // it may have a rule for each code
 		return after.Success && code == 0 || after.Failures > 0 && code == after.Code
-	case r.stoppedBy != "":
+	case r.StoppedBy != "":
 		return after.Success || after.Failures > 0 || after.Stop
 	}
 	return after.Success || after.Failures > 0 && !r.initialized()
@@ -81,7 +81,7 @@ func (s *step) learnRestart(c Call) {
 	}
 	after := s.Restarts[c.Name]
 	switch after.By = c.Caller; {
-	case r.stoppedBy != "" || r.cause != ownExit && r.initialized():
+	case r.StoppedBy != "" || r.cause != ownExit && r.initialized():
 		after.Stop = true
 	case r.initialized():
 		after.Success = true
@@ -103,7 +103,7 @@ func (s *step) noteRestarted(name string, after Restarted) {
 // container's log, which the kubelet deletes first for any other removal.
 func (s *step) resets(c Call) {
 	if c.LogKept && c.Caller != Other && s.Spec == nil && s.goesOn() {
-		s.retire(func(r *Record) bool { return r.Kind == Container && r.presence == lost })
+		s.retire(func(r *Record) bool { return r.Kind == Container && r.lostForGood() })
 		s.sync(BeforeReplying)
 	}
 }

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,6 +23,9 @@ func (in Adopted) apply(s *step) {
 	}
 	if in.Pod != nil && status.State == Running {
 		s.comeBack("the runtime has a new sandbox")
+	}
+	if !s.starting() {
+		s.untroubled = No
 	}
 	// Lists come in any order. A higher attempt is later whatever the clock said.
 	at := 0
@@ -64,10 +66,10 @@ func (s *step) made(status Status) {
 func (s *step) insert(at int, status Status) *Record {
 	r := Record{Status: status}
 	if sandbox := s.record(r.SandboxID); sandbox != nil {
-		r.past = sandbox.past
+		r.age = min(sandbox.age, retired)
 	}
 	s.Records = slices.Insert(s.Records, at, r)
-	s.Forgotten, s.Progress = s.Forgotten && r.past, progress{}
+	s.Forgotten, s.Progress = s.Forgotten && r.Past(), progress{}
 	return &s.Records[at]
 }
 
@@ -106,7 +108,7 @@ func (in StatusRead) apply(s *step) {
 		return
 	}
 	if r.State == Running {
-		r.boot, r.start = s.node.Boot, when(r.start != noStartCall, startKnown)
+		r.Boot, r.start = s.node.Boot, when(r.start != noStartCall, startKnown)
 	}
 	if r.State == Exited && (was.State != Exited || was.ExitCode != r.ExitCode) {
 		s.ended(r)
@@ -130,22 +132,22 @@ func (s *step) confirm(r *Record) {
 	if r.Lost() && r.Kind == Sandbox && !s.owned() {
 		s.comeBack("the runtime has its sandbox again")
 	}
-	r.presence, r.lostAt, r.hidden, r.rolledBack = present, 0, fromNobody, false
+	r.presence, r.LostAt, r.removal = present, 0, removal{}
 	r.start = when(r.start != noStartCall, startKnown)
 	if r.cause == stopAsked { // every stop was rejected
-		r.cause, r.stoppedBy = when(r.State != Running, stopped), when(r.State != Running, r.stoppedBy)
+		r.cause, r.StoppedBy = when(r.State != Running, stopped), when(r.State != Running, r.StoppedBy)
 	}
 }
 
 // ended takes in a container's result, which no reply may show before it is on disk.
 func (s *step) ended(r *Record) {
 	s.sync(BeforeReplying)
-	r.boot = ""
-	if r.presence == missing || r.presence == missingButAlive {
+	r.Boot = ""
+	if r.isMissing() {
 		r.presence = lost
 	}
 	if r.cause == ownExit && s.bypassing() {
-		r.cause, r.bypassedBy = unobserved, s.node.Kubelet.Process
+		r.cause, r.BypassedBy = unobserved, s.node.Kubelet.Process
 	}
 	s.effects.Exits = append(s.effects.Exits, *r)
 }
@@ -154,13 +156,14 @@ func (s *step) ended(r *Record) {
 // kubelet may then have cleared records on purpose, unseen, so what is lost must
 // not speak. Records that this process has not read yet may be lost already.
 func (s *step) bypassed(by string) {
+	s.untroubled = No
 	n := 0
 	for r := range s.all {
 		if r.presence == present && r.revision == 0 {
-			r.presence = doubtful
+			r.presence = seenBeforeBypass
 		}
-		if r.Lost() && !r.past {
-			r.past = true
+		if r.Lost() && r.isCurrent() {
+			r.age = retired
 			n++
 		}
 	}
@@ -199,11 +202,11 @@ type NotFound struct {
 
 func (in NotFound) apply(s *step) {
 	r := s.record(in.ID)
-	if r == nil || r.presence == lost {
+	if r == nil || r.lostForGood() {
 		return
 	}
 	runs := s.stillRuns(r, in.Processes)
-	if s.lose(r, runs == No); r.isMissing() && runs == Yes {
+	if s.lose(r, runs == No, notInRuntime); r.isMissing() && runs == Yes {
 		r.presence = missingButAlive
 	}
 }
@@ -224,11 +227,16 @@ func (p *pod) stillRuns(r *Record, found Processes) Answer {
 	return Maybe
 }
 
+const notInRuntime = "is no longer in the runtime"
+
 // lose takes in that the runtime has no record of r, and whether r is proven not to run.
-func (s *step) lose(r *Record, proven bool) {
-	news, wasDoubtful := !r.Lost(), r.presence == doubtful
+func (s *step) lose(r *Record, proven bool, how string) {
+	news, bypassed := !r.Lost(), r.presence == seenBeforeBypass
+	if !r.Hidden() {
+		s.untroubled = No
+	}
 	if news {
-		r.presence, r.lostAt = missing, s.now.UnixNano()
+		r.presence, r.LostAt = missing, s.now.UnixNano()
 		r.revision++
 	}
 	switch {
@@ -241,19 +249,19 @@ func (s *step) lose(r *Record, proven bool) {
 	}
 	s.disown(r)
 	switch {
-	case wasDoubtful:
-		r.past = true
+	case bypassed:
+		r.age = max(r.age, retired)
 		s.note(EventBypassed, "dropped "+r.String()+", lost while the proxy was bypassed")
-	case news && r.evidence && !r.past && !r.Hidden() && !s.deleted() && !s.awaitsStart(r) && !s.runsAgain(r):
+	case news && r.evidence && r.isCurrent() && !r.Hidden() && !s.deleted() && !s.awaitsStart(r) && !s.runsAgain(r):
 		detail := r.String()
 		if code, _, ended := r.Result(); ended {
 			detail += fmt.Sprintf(" with exit code %d", code)
 		}
 		s.Pruned = s.Pruned || r.Kind == Container
-		s.note(EventLost, detail+cmp.Or(when(r.rolledBack, " went back to an older state in the runtime"), " is no longer in the runtime"))
+		s.note(EventLost, detail+" "+how)
 	}
 }
 
 func (p *pod) rebootedSince(r *Record) bool {
-	return r.boot != "" && p.node.Boot != "" && r.boot != p.node.Boot
+	return r.Boot != "" && p.node.Boot != "" && r.Boot != p.node.Boot
 }

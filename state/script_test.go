@@ -75,12 +75,13 @@ func (p *player) number(word string) int {
 
 func (p *player) do(verb string, args []string) string {
 	switch verb {
-	case "pod": // api|file|crictl [run-once] [ignore] [observe] [keep-volumes]
+	case "pod": // api|file|crictl [run-once] [ignore] [observe] [keep-volumes] [grace]
 		p.begin(Identity{
-			Origin: Origin(strings.TrimPrefix(args[0], "crictl")), ConfigSeen: "1",
+			Origin:  Origin(strings.TrimPrefix(args[0], "crictl")),
 			RunOnce: slices.Contains(args, "run-once"), Ignore: slices.Contains(args, "ignore"),
 		})
 		p.policy.Observe, p.policy.KeepVolumes = slices.Contains(args, "observe"), slices.Contains(args, "keep-volumes")
+		p.policy.Grace = when(slices.Contains(args, "grace"), 30*time.Second)
 	case "kubelet", "kubelet2", "crictl":
 		return p.call(Caller(strings.TrimPrefix(verb, "crictl")), args[0], args[1:])
 	case "runtime":
@@ -89,7 +90,7 @@ func (p *player) do(verb string, args []string) string {
 		p.see(verb, args)
 		p.step(Tick{})
 	case "seen":
-		p.identity.ConfigSeen = args[0]
+		p.seen = args[0]
 	case "relist":
 		p.relist()
 	case "status": // ID
@@ -97,7 +98,7 @@ func (p *player) do(verb string, args []string) string {
 	case "adopt": // ID [started] [stopped]
 		p.step(Adopted{Status: *p.has(args[0]), Started: slices.Contains(args, "started"), Stopped: slices.Contains(args, "stopped")})
 	case "repair":
-		repairs := p.pod.Repairs()
+		repairs := p.next(Try{})
 		for i := range repairs.NeverStarted {
 			repairs.NeverStarted[i].CreatedAt, repairs.NeverStarted[i].Wire = p.now.UnixNano(), []byte("status")
 		}
@@ -116,17 +117,29 @@ func (p *player) do(verb string, args []string) string {
 	case "evict":
 		p.step(TombstonesEvicted{})
 	case "reclaimed":
-		task, _ := p.pod.Task()
-		p.step(ReclaimTried{Task: task, Holdings: holdings(nil), Done: Actions()})
+		p.turn(nil)
 	case "plan": // [HOLDING...]
-		actions, holds := p.pod.Plan(p.policy, holdings(args))
+		actions, holds := p.pod.pod.plan(p.policy, Try{Holdings: holdings(args)})
 		return fmt.Sprint("act on ", actions, ", hold ", holds)
 	case "try": // [HOLDING...], all of which are there before and after
-		task, _ := p.pod.Task()
-		p.step(ReclaimTried{Task: task, Policy: p.policy, Holdings: holdings(args)})
-		return strings.Join(p.pod.Summary().Held, "; ")
+		p.step(p.try(holdings(args)))
+		return strings.Join(p.held(func(Hold) bool { return true }), "; ")
+	case "turn": // [HOLDING...], each of which goes when it is released
+		return strings.Join(p.turn(holdings(args)), ", ")
+	case "due":
+		at := p.next(Try{}).At
+		return when(at.IsZero(), "never") + when(!at.IsZero(), fmt.Sprint("in ", max(0, at.Sub(p.now)).Round(100*time.Millisecond)))
+	case "attached": // [SANDBOX...]
+		p.step(Attached{args})
 	case "held":
-		return fmt.Sprint("held ", p.pod.Summary().Held, ", stuck ", p.pod.Summary().Stuck)
+		return fmt.Sprint("held ", p.held(func(Hold) bool { return true }), ", stuck ", p.held(func(h Hold) bool { return h.Stuck }))
+	case "codes":
+		s := p.pod.Summary()
+		codes := []string{s.Code, when(s.Terminal, "terminal"), when(s.Drained, "drained")}
+		for _, h := range s.Holds {
+			codes = append(codes, "held by "+string(h.Code))
+		}
+		return strings.Join(slices.DeleteFunc(codes, func(code string) bool { return code == "" }), ", ")
 	case "address": // SANDBOX [runtime=|exists=|used=|task= yes or ?]..., each of which is otherwise no
 		answer := func(key string) Answer {
 			if slices.Contains(args, key+"=?") {
@@ -134,11 +147,11 @@ func (p *player) do(verb string, args []string) string {
 			}
 			return map[bool]Answer{true: Yes, false: No}[slices.Contains(args, key+"=yes")]
 		}
-		why := p.pod.WhyKeeps(Attachment{
+		why := p.pod.pod.whyKeeps(Attachment{
 			SandboxID: args[0], InRuntime: answer("runtime"), NamespaceExists: answer("exists"), NamespaceUsed: answer("used"),
 			Processes: Processes{Task: answer("task"), InPod: !slices.Contains(args, "no-cgroup")},
 		}, p.policy)
-		return when(why == "", "release it") + why
+		return when(why == noHold, "release it") + why.Detail
 	case "clock":
 		d, err := time.ParseDuration(args[0])
 		if err != nil {
@@ -149,27 +162,36 @@ func (p *player) do(verb string, args []string) string {
 	case "phase":
 		return p.phase()
 	case "incidents":
-		if !p.policy.Observe && p.pod.Shields() {
-			p.step(Shielded{})
-		}
+		p.step(Try{})
 		var lines []string
-		for _, in := range p.pod.Incidents() {
+		for _, in := range p.pod.Summary().Incidents {
 			lines = append(lines, fmt.Sprintf("%s%s: %s", in.Harm, when(in.Prevented, " prevented"), in.Detail))
 		}
 		return strings.Join(lines, "; ") + when(lines == nil, "none"+when(p.pod.Summary().Pruned, ", though pruned"))
 	case "results":
 		var lines []string
-		for _, r := range slices.AppendSeq(p.pod.Removed(), p.pod.Records()) {
+		for _, r := range slices.AppendSeq(p.pod.Summary().Removed, p.pod.Records()) {
 			if code, _, ended := r.Result(); ended && !r.Past() {
-				lines = append(lines, fmt.Sprint(r.Name, "=", code, when(r.StoppedBy() != "", " stopped by "+r.StoppedBy())))
+				lines = append(lines, fmt.Sprint(r.Name, "=", code, when(r.StoppedBy != "", " stopped by "+r.StoppedBy)))
 			}
 		}
-		code, ended := p.pod.ExitCode()
-		return fmt.Sprint(lines, when(ended, fmt.Sprint(" exit ", code)))
+		if code := p.pod.Summary().ExitCode; code != nil {
+			return fmt.Sprint(lines, " exit ", *code)
+		}
+		return fmt.Sprint(lines)
 	default:
 		p.t.Fatalf("unknown event %q", verb)
 	}
 	return ""
+}
+
+func (p *player) held(match func(Hold) bool) (texts []string) {
+	for _, h := range p.pod.Summary().Holds {
+		if match(h) && h.Code != LeftToKubelet {
+			texts = append(texts, h.String())
+		}
+	}
+	return texts
 }
 
 // holdings takes words such as volumes=tmp, volumes=csi,mounted,foreign, cgroup=pod,shared and, for a failed look, remnants=?.
@@ -182,7 +204,7 @@ func holdings(words []string) Holdings {
 		action, rest, _ := strings.Cut(word, "=")
 		parts := strings.Split(rest, ",")
 		all[Action(action)] = append(all[Action(action)], Holding{
-			Name: parts[0], Mounted: slices.Contains(parts, "mounted"), Foreign: slices.Contains(parts, "foreign"),
+			Name: parts[0], Mounted: slices.Contains(parts, "mounted"), Foreign: slices.Contains(parts, "foreign"), Unseen: slices.Contains(parts, "unseen"),
 			SharedWith: when(slices.Contains(parts, "shared"), "ns/other"),
 		})
 		if rest == "?" {
@@ -198,7 +220,7 @@ func (p *player) call(by Caller, verb string, args []string) (answer string) {
 	verbs := map[string]Verb{"start": StartContainer, "stop": Stop, "remove": Remove}
 	switch verb {
 	case "run": // ATTEMPT
-		return p.makeRecord(Call{Verb: RunSandbox, Caller: by, Pod: p.identity, Cgroup: "/pod", Attempt: uint32(p.number(args[0]))})
+		return p.makeRecord(Call{Verb: RunSandbox, Caller: by, Pod: p.identity, ConfigSeen: p.seen, Cgroup: "/pod", Attempt: uint32(p.number(args[0]))})
 	case "create": // SANDBOX NAME
 		return p.makeRecord(Call{Verb: CreateContainer, Caller: by, Target: args[0], Name: args[1]})
 	case "start": // SANDBOX NAME
@@ -220,8 +242,8 @@ func (p *player) call(by Caller, verb string, args []string) (answer string) {
 	case "begin": // start|stop|remove ID, which prints what must wait for the disk
 		p.beginCall(Call{Verb: verbs[args[0]], Caller: by, Target: args[1]})
 		return p.barrier()
-	case "end": // OUTCOME, of the latest call in flight
-		p.endCall(CallEnded{Outcome: outcomes[args[0]]})
+	case "end": // OUTCOME [fan-out-unanswered], of the latest call in flight
+		p.endCall(CallEnded{Outcome: outcomes[args[0]], FanOutUnanswered: len(args) > 1})
 		return p.barrier()
 	case "list", "read", "collect-images": // a read is a list and the status of each entry, and the last is that for containers alone
 		return p.list(by, func(s Status) bool { return verb == "read" || verb == "collect-images" && s.Kind == Container })
@@ -287,7 +309,7 @@ func (p *player) see(what string, args []string) {
 	}
 }
 
-// seeSource takes "synced", "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, phase=, reason=, main-exit=, own-rules and restarts-all.
+// seeSource takes "synced", "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, owner=, phase=, reason=, main-exit=, own-rules and restarts-all.
 func (p *player) seeSource(source string, args []string) {
 	if args[0] == "synced" {
 		p.node.PodsAPISynced = true
@@ -303,6 +325,7 @@ func (p *player) seeSource(source string, args []string) {
 			"own-rules":    func() { l.Spec.OwnRules = true },
 			"restarts-all": func() { l.Spec.RestartsAll = true },
 			"phase":        func() { l.Phase = Phase(value) },
+			"owner":        func() { l.Owner = value },
 			"reason":       func() { l.Reason = value },
 			"main-exit":    func() { l.ExitCodes = map[string]int32{"main": int32(p.number(value))} },
 		}[key]()
@@ -322,13 +345,13 @@ func (p *player) seeSource(source string, args []string) {
 
 func (p *player) phase() string {
 	s := p.pod.Summary()
-	actions, _ := p.pod.Plan(Policy{}, holdings([]string{"containers=any", "volumes=any"}))
+	actions, _ := p.pod.pod.plan(Policy{}, Try{Holdings: holdings([]string{"containers=any", "volumes=any"})})
 	words := []string{
 		fmt.Sprintf("%s by %s (%s)", s.Phase, s.Source, s.Reason),
 		when(s.Active, "active"), when(!s.Active, "inactive"), when(s.Gone, "gone"),
 		when(slices.Contains(actions, RemoveRecords), "loses its records"),
 		when(actions != nil && s.Owned && !slices.Contains(actions, TearDownVolumes), "the kubelet keeps its volumes"),
-		when(s.Reclaimed, "reclaimed"), when(p.pod.Expired(p.policy, p.now), "expired"),
+		when(s.Reclaimed, "reclaimed"), when(p.next(Try{}).Expired, "expired"),
 	}
 	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), ", ")
 }

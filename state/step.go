@@ -1,9 +1,9 @@
-// Package state holds every rule of cri-ledger, as one step function.
+// Package state holds every rule of cri-ledger.
 //
-// Facts go in through [Step], and all that follows from them comes out as data:
-// the next [Pod], and [Effects] for the caller to carry out. [Pod.View] says what
-// a list or a status gains, and [Pod.Plan] what may be reclaimed. The package
-// does no I/O, reads no clock and starts no goroutine.
+// Facts go in through [Step], which returns the next [Pod] and its [Effects]. Three
+// functions read a pod: [Pod.Admit] says what a call must wait for, [Pod.View] what
+// a list or a status gains, and [Pod.Next] what the proxy is to do by itself.
+// The package does no I/O, reads no clock and starts no goroutine.
 //
 // Not knowing is never proof. Each fact that can be unknown has that as its zero
 // value, and whatever stops, removes, refuses or drops evidence needs a yes.
@@ -15,11 +15,18 @@ import (
 	"time"
 )
 
-// An Input is one fact about a pod: [CallBegan], [CallResumed], [CallEnded], [Adopted],
-// [StatusRead], [NotFound], [StatusServed], [Deleted], [Orphaned], [CgroupFound],
-// [ReclaimTried], [AddressesTried], [GaveBack], [TombstonesEvicted], [Unwatched],
-// [NeverStarted], [ResultRead], [Shielded], [TroubledCall],
-// [Forget], [Seal] or [Tick].
+// Policy is the operator's settings.
+type Policy struct {
+	// Observe has what would be done reported, and nothing changed.
+	Observe bool
+	// KeepVolumes spares a terminal pod's volumes until it is gone.
+	KeepVolumes bool
+	// Grace is how long an inactive pod is left to the kubelet. Retention is how
+	// long a gone pod's record is kept.
+	Grace, Retention time.Duration
+}
+
+// An Input is one fact about a pod, such as [CallBegan] or [StatusRead].
 type Input interface{ apply(*step) }
 
 // Effects is what must follow a step.
@@ -28,20 +35,25 @@ type Effects struct {
 	Refusal *Refusal
 	// Sync says what must wait until the new Pod is on disk.
 	Sync Barrier
-	// Carry means that the start is to go on if its caller leaves.
-	Carry bool
+	// Carry means that the start is to go on if its caller leaves, and LinkLog that
+	// it has succeeded so. The kubelet's half of it is then the proxy's to do.
+	Carry, LinkLog bool
 	// Ask has the records whose status is needed.
 	Ask []Record
 	// FanOut has the ids of the containers to stop or remove in parallel, before
 	// their sandbox's own call is forwarded.
 	FanOut []string
-	// Decisions are the new events that are to be logged and counted.
+	// Wake is the new [Work.At], if that has changed.
+	Wake time.Time
+
+	// Decisions are the new events that are to be logged and counted, and Posts those for the API server.
 	Decisions []Event
+	Posts     []Post
 	// Exits has the containers whose end is news, and Incidents those that are.
 	Exits     []Record
 	Incidents []Incident
-	// Reclaim means that the pod's [Task] is new, or may get further than before.
-	Reclaim bool
+	// Reclaimed means that the pod has come to hold nothing, and is to be counted.
+	Reclaimed bool
 }
 
 // Barrier is a wait for the disk.
@@ -59,15 +71,16 @@ const (
 // step is a pod while it changes. It is the only type with methods that change one.
 type step struct {
 	*pod
+	policy  Policy
 	now     time.Time
 	effects Effects
 }
 
 // Step is the only way in which a pod changes. Each comes with a look at the
 // node, so that no rule acts on an old one. p itself stays as it was.
-func Step(p *Pod, node Observation, in Input, now time.Time) (*Pod, Effects) {
+func Step(p *Pod, policy Policy, node Observation, in Input, now time.Time) (*Pod, Effects) {
 	was, next := &p.pod, &Pod{p.pod}
-	s := &step{pod: &next.pod, now: now}
+	s := &step{pod: &next.pod, policy: policy, now: now}
 	s.Records, s.Valves, s.calls = slices.Clone(s.Records), slices.Clone(s.Valves), slices.Clone(s.calls)
 	s.node = node
 	s.expireCalls()
@@ -83,23 +96,17 @@ func Step(p *Pod, node Observation, in Input, now time.Time) (*Pod, Effects) {
 		}
 		s.noteAt(exit, "phase", fmt.Sprintf("%s: %s (%s)", v.Phase, v.Reason, v.Source))
 	}
-	s.effects.Reclaim = s.pending() && (s.revision != was.revision || node.Kubelet != was.node.Kubelet)
+	s.post()
+	s.schedule(was)
 	return next, s.effects
 }
 
 // Tick is a step for time and the look at the node alone.
 type Tick struct{}
 
-func (Tick) apply(s *step) { s.ask((*Record).isMissing) }
-
-// NeedsTick reports whether the pod waits for something that no call will bring.
-func (p *Pod) NeedsTick() bool {
-	return p.pod.has(func(r *Record) bool { return r.isMissing() || !r.arrivesBy.IsZero() }) || slices.ContainsFunc(p.pod.calls, call.abandoned)
-}
+func (Tick) apply(*step) {}
 
 func (s *step) sync(b Barrier) { s.effects.Sync = max(s.effects.Sync, b) }
-
-func (s *step) ask(match func(*Record) bool) { s.effects.Ask = s.copies(match) }
 
 // settle works out what follows from a change.
 func (s *step) settle() {
@@ -108,15 +115,15 @@ func (s *step) settle() {
 	}
 	s.markEvidence()
 	s.keepResults()
-	s.drop(func(r *Record) bool { return r.presence == lost && !r.evidence })
-	s.markStale()
-	s.awaitArrival()
+	s.drop(func(r *Record) bool { return r.lostForGood() && !r.evidence })
+	s.settleVisibility()
+	s.markForLists()
 	switch {
 	case s.active():
 		s.Progress = progress{}
 	case s.Progress.Since.IsZero():
 		s.Progress.Since = s.now
-		s.revision++
+		s.task++
 	}
 	// While the process lives these times carry a monotonic reading. One that
 	// was loaded from before the clock went back must not delay things.
@@ -125,4 +132,11 @@ func (s *step) settle() {
 			*t = s.now
 		}
 	}
+}
+
+func when[T comparable](set bool, value T) (orZero T) {
+	if set {
+		return value
+	}
+	return orZero
 }

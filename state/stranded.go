@@ -16,27 +16,22 @@ const (
 	neverStartedReason = "NeverStarted"
 )
 
-// Repairs is what a pod needs to go on, or to end.
-type Repairs struct {
-	// Discard has the containers that were only created, in a sandbox that is now dead.
-	// Besides the hang, a kubelet before 1.35 takes one for proof that all init containers have run.
-	// It also has those that a power cut has rolled back, for their tombstones to stand.
-	Discard []Record
-	// NeverStarted has the containers that a Never pod still waits for, for an input of that name.
-	NeverStarted []Status
-}
-
-// Repairs returns them. There are none while a kubelet may be starting the pod behind the proxy's back.
-func (p *Pod) Repairs() Repairs {
-	return Repairs{p.pod.copies(p.pod.discardable), p.pod.neverStarted()}
+// repairs returns what a pod needs to go on, or to end. There are none while a kubelet may be starting it behind the proxy's back.
+func (p *pod) repairs(policy Policy) (neverStarted []Status, discard []Record) {
+	if policy.Observe {
+		return nil, nil
+	}
+	return p.neverStarted(), p.copies(p.discardable)
 }
 
 func (p *pod) repairable() bool {
 	return p.owned() && !p.Ignore && !p.gone() && !p.APIPhase.Terminal() && !p.bypassing()
 }
 
+// discardable picks a container that was only created, in a sandbox that is now dead. Besides the hang, a kubelet before 1.35
+// takes one for proof that all init containers have run. It also picks one that is rolled back, for its tombstone to stand.
 func (p *pod) discardable(r *Record) bool {
-	if r.rolledBack {
+	if r.RolledBack() {
 		return !p.inCall(r) && p.repairable()
 	}
 	if r.Kind != Container || r.started() || r.Lost() || r.stale || p.inCall(r) || !p.repairable() {
@@ -64,7 +59,7 @@ func (p *pod) neverStarted() (waiting []Status) {
 	names := unrun(spec.Main)
 	if init := unrun(spec.Init); len(names) == len(spec.Main) {
 		if p.has(func(r *Record) bool {
-			return r.isRun() && slices.Contains(spec.Init, r.Name) && (r.ExitCode != 0 || r.lostWhileRunning())
+			return r.isRun() && p.isInit(r) && (r.ExitCode != 0 || r.lostWhileRunning())
 		}) {
 			return nil // that fails the pod
 		}
@@ -82,9 +77,9 @@ func (p *pod) neverStarted() (waiting []Status) {
 	return waiting
 }
 
-// NeverStarted gives tombstones to the containers in [Repairs], which fails their pod.
+// NeverStarted gives tombstones to the containers in [Work.NeverStarted], which fails their pod.
 type NeverStarted struct {
-	// Statuses are those of the Repairs, each with its CreatedAt and Wire.
+	// Statuses are those, each with its CreatedAt and Wire.
 	Statuses []Status
 }
 
@@ -115,7 +110,7 @@ func (s *step) watchHang(c Call) {
 	sandbox := s.newestSandbox()
 	shown := func(r *Record) bool { return r.Kind == Container && r.Lost() && s.shows(r, c.Caller) }
 	unproven := s.has(func(r *Record) bool { return r.presence == missing })
-	if c.Verb != Stop || c.Caller == Other || c.Observe || s.decidingSpec() != nil && !unproven || s.APIPhase.Terminal() ||
+	if c.Verb != Stop || c.Caller == Other || s.policy.Observe || s.decidingSpec() != nil && !unproven || s.APIPhase.Terminal() ||
 		sandbox == nil || sandbox.ID != c.Target || !s.has(shown) {
 		return
 	}

@@ -14,7 +14,7 @@ const valveAsks = 3
 // container has its own, as one sync of a pod asks for them all in a row.
 type valve struct {
 	Caller Caller `json:"caller,omitempty"`
-	// Kubelet is all that earlier releases kept of the caller.
+	// Kubelet is all that format 1 has of the caller.
 	Kubelet bool `json:"placed,omitempty"`
 	// Container is empty for a sandbox.
 	Container string `json:"container,omitempty"`
@@ -44,13 +44,8 @@ func (s *step) insists(c Caller, o objection) bool {
 	return v.Read && v.Asks >= valveAsks
 }
 
-// AwaitsRead reports whether the caller was refused, and has not read the evidence since.
-func (p *Pod) AwaitsRead(c Caller) bool {
-	return slices.ContainsFunc(p.pod.Valves, func(v valve) bool { return v.awaits(c) })
-}
-
 // StatusServed is a record's status that a caller got, by a call that began
-// while [Pod.AwaitsRead] held. A list is no such proof: it has no exit code.
+// while [View.AwaitsRead] held. A list is no such proof: it has no exit code.
 type StatusServed struct {
 	Kind Kind
 	ID   string
@@ -69,7 +64,7 @@ func (in StatusServed) apply(s *step) {
 	}
 }
 
-// Nudge returns the id of a made-up exited container for the caller's whole
+// nudge returns the id of a made-up exited container for the caller's whole
 // lists, or "" if it needs none.
 //
 // The kubelet reads a pod's statuses again only when two of its lists differ. Say
@@ -77,12 +72,12 @@ func (in StatusServed) apply(s *step) {
 // the next list. The kubelet's cache then lacks main for good, and as it never
 // reads the evidence, its valve never opens either. So from the second such refusal
 // on, each changes the list by an entry that means nothing.
-func (p *Pod) Nudge(to Caller) string {
-	if !slices.ContainsFunc(p.pod.Valves, func(v valve) bool {
-		r := p.pod.record(v.Evidence)
-		return v.awaits(to) && v.Asks > 0 && r != nil && p.pod.shows(r, to)
+func (p *pod) nudge(to Caller) string {
+	if !slices.ContainsFunc(p.Valves, func(v valve) bool {
+		r := p.record(v.Evidence)
+		return v.awaits(to) && v.Asks > 0 && r != nil && p.shows(r, to)
 	}) {
 		return ""
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, "nudge ", p.pod.Refusals, " ", p.pod.UID)))
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, "nudge ", p.Refusals, " ", p.UID)))
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -17,7 +18,7 @@ import (
 // writeLedger leaves a ledger file and no proxy. Each pod is named as its UID, and has taken its steps.
 func writeLedger(t *testing.T, pods map[string][]state.Input) (path string) {
 	dir := filepath.Join(sandbox(t), "state-dir")
-	ledger, err := store.Open(dir, "machine", zap.NewNop())
+	ledger, err := store.Open(dir, "machine", state.Policy{Retention: time.Hour}, zap.NewNop())
 	must(t, err)
 	for uid, steps := range pods {
 		must(t, ledger.Track(uid))

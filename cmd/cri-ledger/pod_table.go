@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 const podLegend = `Columns:
@@ -57,14 +58,17 @@ func hasEnded(p *adminpb.Pod) bool { return p.GetPhase() == "Succeeded" || p.Get
 // holds says what keeps a pod from being cleaned up. That it simply runs, or that the kubelet goes first, is no news.
 func holds(p *adminpb.Pod) (plain []string) {
 	over := p.GetGone() || hasEnded(p)
-	for _, held := range p.GetHeld() {
-		switch why := strings.TrimPrefix(held, "everything: "); {
-		case why == "a container runs" && over:
+	for _, h := range p.GetHolds() {
+		switch code := state.HoldCode(h.GetCode()); {
+		case code == state.ContainerRunning && over:
 			plain = append(plain, "still running: "+strings.Join(p.GetRunning(), ", "))
-		case why == "there is no proof that the pod is over" && over:
+		case code == state.PodActive && over:
 			plain = append(plain, "the kubelet still has it")
-		case why != "a container runs" && why != "there is no proof that the pod is over" && !strings.HasSuffix(why, "--reclaim-grace"):
-			plain = append(plain, why)
+		case code == state.ContainerRunning, code == state.PodActive, code == state.GracePeriod, code == state.LeftToKubelet:
+		case h.GetSubject() == "":
+			plain = append(plain, h.GetDetail())
+		default:
+			plain = append(plain, h.GetSubject()+": "+h.GetDetail())
 		}
 	}
 	return plain

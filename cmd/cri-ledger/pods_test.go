@@ -61,7 +61,11 @@ func TestPodsDocuments(t *testing.T) {
       "left": [],
       "stuck": [],
       "owner": "",
-      "running": []
+      "running": [],
+      "holds": [],
+      "reasonCode": "",
+      "terminal": false,
+      "drained": false
     }
   ]
 }
@@ -117,10 +121,10 @@ func TestWatchPrintsChangesAcrossARestart(t *testing.T) {
 }
 
 func TestARunningContainerIsNewsOnlyIfThePodIsOver(t *testing.T) {
-	held, running := []string{"everything: a container runs"}, []string{"main"}
+	held, running := []*adminpb.Hold{{Code: "ContainerRunning", Detail: "in any words"}}, []string{"main"}
 	newProxy(t,
-		&adminpb.Pod{Uid: "u1", Name: "deleted", Phase: "Running", Active: true, Gone: true, Held: held, Running: running},
-		&adminpb.Pod{Uid: "u2", Name: "web", Phase: "Running", Active: true, Held: held, Running: running})
+		&adminpb.Pod{Uid: "u1", Name: "deleted", Phase: "Running", Active: true, Gone: true, Holds: held, Running: running},
+		&adminpb.Pod{Uid: "u2", Name: "web", Phase: "Running", Active: true, Holds: held, Running: running})
 	same(t, succeeds(t, "pods"), `
 UID  NAMESPACE  NAME     PHASE    EXIT  DELETED  CLEANUP  AGE  DETAILS
 u1   -          deleted  Running  -     yes      waiting  -    still running: main

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/service"
+	"github.com/cri-ledger/cri-ledger/shim"
 )
 
 func serveCommand() *cli.Command {
@@ -32,6 +33,7 @@ func serve(c *cli.Context, given config.Given, badArgs error) error {
 	level := zap.NewAtomicLevel()
 	return service.Run(c.Context, service.Options{
 		Flags: given, BadArgs: badArgs, Version: buildVersion(), Log: newLogger(c.App.ErrWriter, level), Level: level,
+		NewServer: func(setup service.Setup) (service.Server, error) { return shim.New(setup) },
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -20,9 +19,7 @@ import (
 // goals has the values of --for, and tells whether a pod has reached each.
 var goals = map[string]func(*adminpb.Pod) bool{
 	"reclaimed": (*adminpb.Pod).GetReclaimed,
-	"terminal": func(p *adminpb.Pod) bool {
-		return hasEnded(p) || p.GetGone() && !p.GetActive()
-	},
+	"terminal":  (*adminpb.Pod).GetTerminal,
 }
 
 func waitCommand() *cli.Command {
@@ -128,10 +125,7 @@ func undrained(cl *client) poll {
 			return nil, fmt.Errorf("%w for the runtime: %s", errDown, why)
 		}
 		list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{WithoutArchive: true})
-		return slices.DeleteFunc(list.GetPods(), func(p *adminpb.Pod) bool {
-			static := p.GetOrigin() != "" && p.GetOrigin() != "api"
-			return !p.GetGone() && (static || strings.HasPrefix(p.GetOwner(), "DaemonSet/"))
-		}), err
+		return slices.DeleteFunc(list.GetPods(), (*adminpb.Pod).GetDrained), err
 	}
 }
 

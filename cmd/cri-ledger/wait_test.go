@@ -9,7 +9,7 @@ import (
 
 func TestWaitChecksOnce(t *testing.T) {
 	newProxy(t, backup, stuck, web,
-		&adminpb.Pod{Uid: "deleted", Phase: "Stopped", Gone: true},
+		&adminpb.Pod{Uid: "deleted", Phase: "Stopped", Gone: true, Terminal: true},
 		&adminpb.Pod{Uid: "deleted-but-running", Phase: "Running", Gone: true, Active: true})
 	for args, code := range map[string]int{
 		"backup":                             0,
@@ -76,22 +76,13 @@ func TestWaitSaysWhenNothingMatches(t *testing.T) {
 	contains(t, start(t, "wait", "--all", "-n", "bacth").wantExit(t, 0).stderr.String(), "no pod in the ledger matches")
 }
 
-func TestDrainedLeavesOnlyDaemonSetAndStaticPods(t *testing.T) {
-	running := func(name, origin, owner string, gone bool) *adminpb.Pod {
-		return &adminpb.Pod{
-			Uid: name, Name: name, Origin: origin, Owner: owner, Gone: gone, Phase: "Running", Active: true,
-			Held: []string{"everything: a container runs"}, Running: []string{"main"},
-		}
-	}
-	stay := []*adminpb.Pod{backup, running("agent", "api", "DaemonSet/agent", false), running("etcd", "file", "", false)}
+func TestDrainedWaitsForJustThePodsThatAreNot(t *testing.T) {
+	stay := []*adminpb.Pod{backup, {Uid: "agent", Name: "agent", Phase: "Running", Active: true, Drained: true}}
 	proxy := newProxy(t, stay...)
 	succeeds(t, "wait", "--drained", "--timeout", "0")
 
-	for _, p := range []*adminpb.Pod{
-		stuck, running("web", "api", "ReplicaSet/web", false), running("by-hand", "", "", false),
-		running("deleted", "api", "Job/x", true), running("deleted-agent", "api", "DaemonSet/agent", true),
-	} {
-		proxy.set(append(stay[:3:3], p)...)
+	for _, p := range []*adminpb.Pod{stuck, web} {
+		proxy.set(append(stay[:2:2], p)...)
 		out := start(t, "wait", "--drained", "--timeout", "0").wantExit(t, 124).stdout.String()
 		if contains(t, out, p.GetName()); strings.Count(out, "\n") != 2 {
 			t.Errorf("want only %s in:\n%s", p.GetName(), out)

@@ -59,11 +59,11 @@ func (r *Reader) ListIncidents(context.Context, *adminpb.ListIncidentsRequest) (
 	}
 	reply := new(adminpb.ListIncidentsResponse)
 	for p := range all {
-		pod, incidents := p.Summary(), p.Incidents()
-		if pod.Pruned && len(incidents) == 0 {
+		pod := p.Summary()
+		if pod.Pruned && len(pod.Incidents) == 0 {
 			reply.HarmlessPrunes++
 		}
-		for _, in := range incidents {
+		for _, in := range pod.Incidents {
 			reply.Incidents = append(reply.Incidents, &adminpb.Incident{
 				Time: timestamppb.New(in.Time), Namespace: pod.Namespace, Name: pod.Name, Uid: pod.UID,
 				Container: in.Container, Kind: string(in.Harm), Prevented: in.Prevented, Detail: in.Detail,

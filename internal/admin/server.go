@@ -137,8 +137,8 @@ func (r *Reader) pods(req *adminpb.ListPodsRequest) (pods []*adminpb.Pod, err er
 		}
 	}
 	for p := range all {
-		if s := p.Summary(); !s.Forgotten && (!req.GetOnlyStuck() || len(s.Stuck) > 0) {
-			pods = append(pods, summary(p))
+		if pod := summary(p); !p.Summary().Forgotten && (!req.GetOnlyStuck() || len(pod.GetStuck()) > 0) {
+			pods = append(pods, pod)
 		}
 	}
 	slices.SortFunc(pods, func(a, b *adminpb.Pod) int {

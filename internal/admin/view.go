@@ -15,15 +15,25 @@ func summary(p *state.Pod) *adminpb.Pod {
 	s := p.Summary()
 	out := &adminpb.Pod{
 		Uid: s.UID, Namespace: s.Namespace, Name: s.Name, Origin: string(s.Origin),
-		Phase: string(s.Phase), Reason: s.Reason, Source: s.Source,
-		Active: s.Active, Gone: s.Gone, Reclaimed: s.Reclaimed, Held: valid(s.Held), Left: valid(s.Left), Stuck: valid(s.Stuck),
+		Phase: string(s.Phase), Reason: s.Reason, ReasonCode: s.Code, Source: s.Source, ExitCode: s.ExitCode,
+		Active: s.Active, Gone: s.Gone, Reclaimed: s.Reclaimed, Terminal: s.Terminal, Drained: s.Drained,
 		Refusals: int32(min(s.Refusals, math.MaxInt32)), CreatedAt: timestamppb.New(s.Born), Owner: s.Owner,
 	}
-	if code, ended := p.ExitCode(); ended {
-		out.ExitCode = &code
+	for _, h := range s.Holds {
+		// Either may quote a file's name, and protobuf takes only UTF-8.
+		h.Subject, h.Detail = strings.ToValidUTF8(h.Subject, "\uFFFD"), strings.ToValidUTF8(h.Detail, "\uFFFD")
+		out.Holds = append(out.Holds, &adminpb.Hold{Code: string(h.Code), Subject: h.Subject, Detail: h.Detail, Stuck: h.Stuck})
+		if h.Code == state.LeftToKubelet {
+			out.Left = append(out.Left, h.Subject)
+		} else {
+			out.Held = append(out.Held, h.String())
+		}
+		if h.Stuck {
+			out.Stuck = append(out.Stuck, h.String())
+		}
 	}
 	for r := range p.Records() {
-		if r.Lost() && p.HasTombstone(r.ID) {
+		if r.HasTombstone() {
 			out.Tombstones++
 		}
 		if r.MayRun() {
@@ -33,17 +43,10 @@ func summary(p *state.Pod) *adminpb.Pod {
 	return out
 }
 
-// valid mends text that quotes file names: protobuf takes only UTF-8.
-func valid(texts []string) (out []string) {
-	for _, text := range texts {
-		out = append(out, strings.ToValidUTF8(text, "\uFFFD"))
-	}
-	return out
-}
-
 func detail(p *state.Pod) *adminpb.InspectPodResponse {
-	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: p.Cgroup(), RestartPolicy: string(p.Summary().RestartPolicy)}
-	for _, r := range p.Removed() {
+	s := p.Summary()
+	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: s.Cgroup, RestartPolicy: string(s.RestartPolicy)}
+	for _, r := range s.Removed {
 		out.Containers = append(out.Containers, record(r))
 	}
 	for r := range p.Records() {
@@ -55,7 +58,7 @@ func detail(p *state.Pod) *adminpb.InspectPodResponse {
 			out.Containers = append(out.Containers, record(r))
 		}
 	}
-	for _, e := range p.History() {
+	for _, e := range s.History {
 		out.History = append(out.History, &adminpb.Event{Time: timestamppb.New(e.Time), Kind: string(e.Kind), Detail: e.Detail})
 	}
 	return out
@@ -71,7 +74,7 @@ func moment(unixNano int64) *timestamppb.Timestamp {
 func record(r state.Record) *adminpb.Record {
 	out := &adminpb.Record{
 		Id: r.ID, Name: r.Name, Attempt: r.Attempt, Lost: r.Lost(), Hidden: r.Hidden(),
-		Image: r.Image, StartedAt: moment(r.StartedAt), FinishedAt: moment(r.FinishedAt), Message: r.Message, StoppedBy: r.StoppedBy(),
+		Image: r.Image, StartedAt: moment(r.StartedAt), FinishedAt: moment(r.FinishedAt), Message: r.Message, StoppedBy: r.StoppedBy,
 	}
 	code, reason, ended := r.Result()
 	switch {

@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -10,13 +11,14 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/inflight"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // describe says what a call of some age is about, and returns its grace period. Of the
 // request it takes only names, as the rest may hold credentials, arguments or variables.
-func (t *Tracker) describe(c *Call, age time.Duration) (_ *adminpb.Call, grace time.Duration) {
+func (m *Monitor) describe(c *inflight.Call, age time.Duration) (_ *adminpb.Call, grace time.Duration) {
 	out := &adminpb.Call{
 		Method: strings.ToValidUTF8(c.Method, ""), Caller: c.Client, StartedAt: timestamppb.New(c.Began), Duration: durationpb.New(age), Count: 1,
 	}
@@ -43,7 +45,7 @@ func (t *Tracker) describe(c *Call, age time.Duration) (_ *adminpb.Call, grace t
 	}
 	out.Namespace, out.Name, out.Uid = pod.GetNamespace(), pod.GetName(), pod.GetUid()
 	for _, kind := range []state.Kind{state.Sandbox, state.Container} {
-		if p, r := t.Find(kind, cri.ScanID(c.Request)); p != nil {
+		if p, r := m.Find(kind, cri.ScanID(c.Request)); p != nil {
 			id := p.Summary().Identity
 			if out.Namespace, out.Name, out.Uid = id.Namespace, id.Name, id.UID; kind == state.Container {
 				out.Container = r.Name
@@ -61,7 +63,7 @@ func seconds(n int64) time.Duration { return time.Duration(min(max(n, 0), 1<<32)
 func decode[T any, P interface {
 	*T
 	proto.Message
-}](c *Call) P {
+}](c *inflight.Call) P {
 	if request := P(new(T)); proto.Unmarshal(c.Request, request) == nil {
 		return request
 	}
@@ -69,7 +71,7 @@ func decode[T any, P interface {
 }
 
 // Outline returns a request that has only what describe reads of the call's own.
-func Outline(c *Call) cri.Raw {
+func Outline(c *inflight.Call) cri.Raw {
 	var outline proto.Message
 	named := func(config *runtimeapi.PodSandboxConfig) *runtimeapi.PodSandboxConfig {
 		return &runtimeapi.PodSandboxConfig{Metadata: config.GetMetadata()}
@@ -92,4 +94,20 @@ func Outline(c *Call) cri.Raw {
 	}
 	wire, _ := proto.Marshal(outline) // what was decoded encodes
 	return wire
+}
+
+// Subject is a call's method, with its container or image.
+func Subject(c *adminpb.Call) string {
+	if what := cmp.Or(c.GetContainer(), c.GetImage()); what != "" {
+		return c.GetMethod() + " of " + what
+	}
+	return c.GetMethod()
+}
+
+// Round gives a duration the precision that a person wants.
+func Round(d *durationpb.Duration) time.Duration {
+	if d.AsDuration() < slowAfter {
+		return d.AsDuration().Round(time.Millisecond)
+	}
+	return d.AsDuration().Round(time.Second)
 }

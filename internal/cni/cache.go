@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/containernetworking/cni/libcni"
 	types "github.com/containernetworking/cni/pkg/types/100"
@@ -22,18 +24,22 @@ const maxEntry = 1 << 20
 // An entry's name is NETWORK-SANDBOX-INTERFACE.
 var entryName = regexp.MustCompile(`^.+-([0-9a-f]{64})-.+$`)
 
-// Cache is libcni's folder, usually /var/lib/cni.
-type Cache string
+// Cache is libcni's.
+type Cache struct {
+	// Dir is usually /var/lib/cni. If it is empty, nothing is unspent.
+	Dir string
+	// spent has the names of the entries that stay, and are known to hold nothing.
+	spent sync.Map
+}
 
 // Attachment is a sandbox's place in one network.
 type Attachment struct {
-	// Entry is the name of its file.
-	Entry string
 	// UID is that of the pod, if the runtime told the plugins.
 	UID string
 	// Namespace is the path of the sandbox's network namespace, or empty if the entry does not say.
 	Namespace string
 
+	entry     string // the name of its file
 	addresses []string
 	network   *libcni.NetworkConfigList
 	call      libcni.RuntimeConf
@@ -47,9 +53,9 @@ func (a Attachment) String() string {
 	return fmt.Sprintf("%s of sandbox %.13s in network %s", what, a.call.ContainerID, a.network.Name)
 }
 
-// Sandboxes returns the names of the entries, by their sandbox's id.
-func (c Cache) Sandboxes() (map[string][]string, error) {
-	entries, err := os.ReadDir(filepath.Join(string(c), "results"))
+// sandboxes returns the names of the entries, by their sandbox's id.
+func (c *Cache) sandboxes() (map[string][]string, error) {
+	entries, err := os.ReadDir(filepath.Join(c.Dir, "results"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -62,16 +68,32 @@ func (c Cache) Sandboxes() (map[string][]string, error) {
 	return names, nil
 }
 
+// Spend leaves an attachment out of Unspent from now on.
+func (c *Cache) Spend(a Attachment) { c.spent.Store(a.entry, nil) }
+
+// Unspent returns the names of the entries that may hold something, by their sandbox's id.
+func (c *Cache) Unspent() (map[string][]string, error) {
+	if c.Dir == "" {
+		return nil, nil
+	}
+	all, err := c.sandboxes()
+	for id, names := range all {
+		all[id] = slices.DeleteFunc(names, func(name string) bool { _, spent := c.spent.Load(name); return spent })
+	}
+	maps.DeleteFunc(all, func(_ string, names []string) bool { return len(names) == 0 })
+	return all, err
+}
+
 // Read returns a sandbox's attachments, given the names of its entries. The
 // error tells of those that name nothing to act on.
-func (c Cache) Read(sandbox string, names []string) (attachments []Attachment, faults error) {
+func (c *Cache) Read(sandbox string, names []string) (attachments []Attachment, faults error) {
 	// libcni reads whatever is there, and passes over in silence what it cannot use.
 	for _, name := range names {
 		if err := c.checkFile(name); err != nil {
 			return nil, err
 		}
 	}
-	library := libcni.NewCNIConfigWithCacheDir(nil, string(c), nil)
+	library := libcni.NewCNIConfigWithCacheDir(nil, c.Dir, nil)
 	cached, err := library.GetCachedAttachments(sandbox)
 	if err != nil {
 		return nil, err
@@ -80,7 +102,7 @@ func (c Cache) Read(sandbox string, names []string) (attachments []Attachment, f
 		i := slices.IndexFunc(cached, func(a *libcni.NetworkAttachment) bool { return name == a.Network+"-"+sandbox+"-"+a.IfName })
 		if i >= 0 {
 			if a, ok := parse(library, cached[i]); ok {
-				a.Entry = name
+				a.entry = name
 				attachments = append(attachments, a)
 				continue
 			}
@@ -92,14 +114,14 @@ func (c Cache) Read(sandbox string, names []string) (attachments []Attachment, f
 	return attachments, faults
 }
 
-func (c Cache) checkFile(name string) error {
+func (c *Cache) checkFile(name string) error {
 	if info, err := os.Lstat(c.path(name)); err == nil && (!info.Mode().IsRegular() || info.Size() > maxEntry) {
 		return fmt.Errorf("%q is a symlink, too large, or no plain file", c.path(name))
 	}
 	return nil
 }
 
-func (c Cache) path(name string) string { return filepath.Join(string(c), "results", name) }
+func (c *Cache) path(name string) string { return filepath.Join(c.Dir, "results", name) }
 
 func parse(library *libcni.CNIConfig, cached *libcni.NetworkAttachment) (Attachment, bool) {
 	network, err := libcni.NetworkConfFromBytes(cached.Config)

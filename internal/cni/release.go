@@ -21,8 +21,8 @@ var ErrNotHeld = errors.New("it holds no address")
 
 // Reused reports whether another sandbox has one of the attachment's addresses now. Leases
 // under /run are handed out again after a reboot, and some plugins undo by address.
-func (c Cache) Reused(a Attachment) (bool, error) {
-	all, err := c.Sandboxes()
+func (c *Cache) Reused(a Attachment) (bool, error) {
+	all, err := c.sandboxes()
 	delete(all, a.call.ContainerID)
 	for sandbox, names := range all {
 		if !slices.ContainsFunc(names, func(name string) bool { return c.mentions(name, a.addresses) }) {
@@ -54,7 +54,7 @@ func (a Attachment) hasLostItsLeases() bool {
 }
 
 // mentions spares each release the parsing of every entry.
-func (c Cache) mentions(name string, addresses []string) bool {
+func (c *Cache) mentions(name string, addresses []string) bool {
 	if c.checkFile(name) != nil {
 		return false
 	}
@@ -66,7 +66,7 @@ func (c Cache) mentions(name string, addresses []string) bool {
 
 // Release runs CNI DEL with the plugins in pluginDirs, unless the address is reused or free. Its success
 // removes the entry. That has only the network's main file, so any further plugins are read from confDir.
-func (c Cache) Release(ctx context.Context, a Attachment, pluginDirs []string, confDir string) error {
+func (c *Cache) Release(ctx context.Context, a Attachment, pluginDirs []string, confDir string) error {
 	if reused, err := c.Reused(a); err != nil {
 		return err
 	} else if reused || a.hasLostItsLeases() {
@@ -86,7 +86,7 @@ func (c Cache) Release(ctx context.Context, a Attachment, pluginDirs []string, c
 	if isNamespace(a.Namespace) == nil {
 		a.call.NetNS = a.Namespace
 	}
-	err := libcni.NewCNIConfigWithCacheDir(pluginDirs, string(c), nil).DelNetworkList(ctx, &network, &a.call)
+	err := libcni.NewCNIConfigWithCacheDir(pluginDirs, c.Dir, nil).DelNetworkList(ctx, &network, &a.call)
 	switch {
 	case err == nil:
 		return nil

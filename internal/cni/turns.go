@@ -17,9 +17,8 @@ const (
 // Turns keeps the proxy's DELs apart from the making of sandboxes. A sandbox that
 // is being made may have the lost one's address already, and no cache entry to show it.
 type Turns struct {
-	mu     sync.Mutex
-	making int
-	dels   map[*del]bool
+	mu   sync.Mutex
+	dels map[*del]bool
 }
 
 type del struct {
@@ -28,10 +27,9 @@ type del struct {
 	done   <-chan struct{}
 }
 
-// Making returns once no DEL runs, and lets none begin until made is called.
-func (t *Turns) Making() (made func()) {
+// Yield returns once no DEL runs. It is for a sandbox that counts as being made already.
+func (t *Turns) Yield() {
 	t.mu.Lock()
-	t.making++
 	running := maps.Clone(t.dels)
 	t.mu.Unlock()
 	for d := range running {
@@ -41,19 +39,14 @@ func (t *Turns) Making() (made func()) {
 			d.cancel()
 		}
 	}
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.making--
-	}
 }
 
 // Between runs a DEL once no sandbox is being made.
-func (t *Turns) Between(ctx context.Context, run func(context.Context) error) error {
+func (t *Turns) Between(ctx context.Context, making func() bool, run func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d := &del{cancel: cancel, done: ctx.Done()}
-	for !t.begin(d) {
+	for !t.begin(d, making) {
 		select {
 		case <-ctx.Done():
 			return context.Canceled // the plugin has not failed
@@ -68,10 +61,10 @@ func (t *Turns) Between(ctx context.Context, run func(context.Context) error) er
 	return run(ctx)
 }
 
-func (t *Turns) begin(d *del) bool {
+func (t *Turns) begin(d *del, making func() bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.making > 0 {
+	if making() {
 		return false
 	}
 	if t.dels == nil {

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // DefaultFile is read when no other is named. It need not exist.
@@ -151,4 +152,9 @@ const VariablePrefix = "CRI_LEDGER_"
 
 func env(key string) string {
 	return VariablePrefix + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
+}
+
+// Policy returns the settings that the rules read.
+func (c Config) Policy() state.Policy {
+	return state.Policy{Observe: c.Mode == Observe, KeepVolumes: c.KeepTerminatedPodVolumes, Grace: c.ReclaimGrace, Retention: c.Retention}
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	containers "github.com/containerd/containerd/api/services/containers/v1"
 	tasks "github.com/containerd/containerd/api/services/tasks/v1"
@@ -46,7 +47,7 @@ func inNamespace(ctx context.Context) context.Context {
 
 // Remnants returns those of an inactive pod. Whatever was made since it became
 // inactive is left out: a start that bypasses the proxy looks like a remnant until it returns.
-func Remnants(ctx context.Context, runtime cri.Runtime, p *state.Pod) ([]Remnant, error) {
+func Remnants(ctx context.Context, runtime cri.Runtime, p *state.Pod, since time.Time) ([]Remnant, error) {
 	ctx = inNamespace(ctx)
 	filters := []string{fmt.Sprintf("labels.%q==%q", cri.UIDLabel, p.UID())}
 	for r := range p.Records() { // a pod that no kubelet owns need not have the label
@@ -61,7 +62,7 @@ func Remnants(ctx context.Context, runtime cri.Runtime, p *state.Pod) ([]Remnant
 	}
 	var found []Remnant
 	for _, c := range reply.GetContainers() {
-		if !madeFor(p, c) {
+		if !madeFor(p, c) || !c.GetCreatedAt().AsTime().Before(since) {
 			continue
 		}
 		r := Remnant{kind: state.Kind(c.GetLabels()[kindLabel]), id: c.GetID()}
@@ -76,10 +77,8 @@ func Remnants(ctx context.Context, runtime cri.Runtime, p *state.Pod) ([]Remnant
 
 func madeFor(p *state.Pod, c *containers.Container) bool {
 	_, known := p.Record(c.GetID())
-	spell, _ := p.Task()
 	return slices.Contains([]state.Kind{state.Sandbox, state.Container}, state.Kind(c.GetLabels()[kindLabel])) &&
-		(c.GetLabels()[cri.UIDLabel] == p.UID() || known) &&
-		c.GetCreatedAt().AsTime().Before(spell.Since)
+		(c.GetLabels()[cri.UIDLabel] == p.UID() || known)
 }
 
 // examine reports whether r is a remnant. CRI is asked first: once that has a

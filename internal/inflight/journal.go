@@ -1,8 +1,3 @@
-// Package inflight keeps the traces of calls where they outlive the process: a
-// small file for each, in a folder beside the socket. Under /run that depends on
-// no disk, and a boot empties it.
-//
-// A file is locked while a process serves its call. One that is not locked is for the next to adopt.
 package inflight
 
 import (
@@ -18,7 +13,9 @@ import (
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-// Journal is a folder of traces. The empty one keeps none.
+// Journal keeps the traces of calls where they outlive the process: a small file for each, in a folder beside
+// the socket. Under /run that depends on no disk, and a boot empties it. A file is locked while a process
+// serves its call. One that is not locked is for the next to adopt.
 type Journal string
 
 // Beside returns the journal of the proxies that serve a socket.
@@ -72,9 +69,6 @@ type Entry struct {
 
 // Begin writes a trace. After an error the Entry can still be ended.
 func (j Journal) Begin(t Trace) (Entry, error) {
-	if j == "" {
-		return Entry{Trace: t}, nil
-	}
 	made := os.MkdirAll(j.traces(), 0o700)
 	file, err := os.CreateTemp(j.traces(), string(t.Verb)+"-")
 	if err != nil {
@@ -101,9 +95,6 @@ func (e Entry) Leave() {
 
 // Adopt returns the traces that no process serves. Each must be ended or left.
 func (j Journal) Adopt() (entries []Entry) {
-	if j == "" {
-		return nil
-	}
 	files, _ := os.ReadDir(j.traces()) // Begin reports a folder that cannot be had
 	for _, name := range files {
 		file, err := os.Open(filepath.Join(j.traces(), name.Name()))

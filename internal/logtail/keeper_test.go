@@ -25,7 +25,7 @@ func must(t *testing.T, err error) {
 
 func podWithLogsIn(dir string) *state.Pod {
 	run := state.Call{Verb: state.RunSandbox, Pod: state.Identity{Namespace: "ns", Name: "pod"}, LogDir: dir}
-	p, _ := state.Step(state.New("uid", time.Now()), state.Observation{}, state.CallBegan{Call: run}, time.Now())
+	p, _ := state.Step(state.New("uid", time.Now()), state.Policy{}, state.Observation{}, state.CallBegan{Call: run}, time.Now())
 	return p
 }
 

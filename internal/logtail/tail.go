@@ -16,10 +16,10 @@ import (
 // openLog opens a regular file inside the pod's log directory. The path is the
 // client's word, and a pod that mounts /var/log can put a link in its place.
 func openLog(p *state.Pod, path string) (*os.File, error) {
-	logDir := p.LogDir()
+	pod := p.Summary()
+	logDir := pod.LogDir
 	if logDir == "" { // the pod was adopted. A kubelet's has POD_LOGS/NAMESPACE_NAME_UID/CONTAINER/N.log.
-		id := p.Summary().Identity
-		if above := filepath.Dir(filepath.Dir(path)); filepath.Base(above) == id.Namespace+"_"+id.Name+"_"+id.UID {
+		if above := filepath.Dir(filepath.Dir(path)); filepath.Base(above) == pod.Namespace+"_"+pod.Name+"_"+pod.UID {
 			logDir = above
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
 )
@@ -53,7 +54,7 @@ func (s *service) startOpen() {
 }
 
 func (s *service) recoverLoop() {
-	for sleep(s.inCharge, time.Second) {
+	for clock.Sleep(s.inCharge, time.Second) {
 		s.turn <- struct{}{}
 		if !s.settled && s.inCharge.Err() == nil {
 			s.serveBest()

@@ -1,4 +1,4 @@
-package service
+package service_test
 
 import (
 	"context"
@@ -20,6 +20,8 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/internal/service"
+	"github.com/cri-ledger/cri-ledger/shim"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -69,10 +71,13 @@ func (u *unit) configure(runtime, rest string) {
 func (u *unit) restart() {
 	u.stop()
 	ctx, cancel := context.WithCancel(context.Background())
-	options := Options{BadArgs: u.badArgs, Log: zap.NewNop(), Level: zap.NewAtomicLevel()}
+	options := service.Options{
+		BadArgs: u.badArgs, Log: zap.NewNop(), Level: zap.NewAtomicLevel(),
+		NewServer: func(setup service.Setup) (service.Server, error) { return shim.New(setup) },
+	}
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := run(ctx, options, passed{socket: u.socket, socketPath: u.path("listen")}); err != nil {
+		if err := service.RunActivated(ctx, options, u.socket, u.path("listen")); err != nil {
 			u.t.Error(err)
 		}
 	})

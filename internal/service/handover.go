@@ -18,7 +18,6 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
-	"github.com/cri-ledger/cri-ledger/internal/resume"
 )
 
 // A handover is a few lines on a socket pair. In place of either of its own, the
@@ -65,7 +64,7 @@ func (p *peer) hear(want string, limit time.Duration) error {
 	return fmt.Errorf("it ended before it said %q", want)
 }
 
-// Reload implements shim.Service.
+// Reload implements Process.
 func (s *service) Reload(ctx context.Context, environment []string) error {
 	if s.socket == nil {
 		return errors.New("only a proxy that is socket-activated can hand over")
@@ -128,7 +127,7 @@ func (s *service) letServe(successor *peer) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	ctx, withdraw := context.WithCancel(s.ctx)
-	offer, unoffered := resume.NewOffer(inflight.Beside(s.socketPath))
+	offer, unoffered := inflight.NewOffer(inflight.Beside(s.socketPath))
 	taken := make(chan bool)
 	go func() { taken <- unoffered == nil && offer.Give(ctx, s.sockets) }()
 	successor.say(sayGo)

@@ -16,9 +16,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
-	"github.com/cri-ledger/cri-ledger/internal/resume"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
-	"github.com/cri-ledger/cri-ledger/shim"
 )
 
 // Options is what the command line gives.
@@ -29,7 +27,8 @@ type Options struct {
 	Version string
 	Log     *zap.Logger
 	// Level is Log's, and follows the settings.
-	Level zap.AtomicLevel
+	Level     zap.AtomicLevel
+	NewServer func(Setup) (Server, error)
 }
 
 // service is one process. Its servers follow one another, and each lives until its last call ends.
@@ -45,7 +44,7 @@ type service struct {
 	// turn is held by whoever replaces the server, for however long the disk takes. mu is held to swap it, and guards passed.sockets.
 	turn     chan struct{}
 	mu       sync.Mutex
-	server   *shim.Server // nil between two
+	server   Server // nil between two
 	settings atomic.Pointer[settings]
 	degraded atomic.Pointer[string]
 
@@ -143,28 +142,21 @@ func (s *service) replace(with settings) (err error) {
 	return err
 }
 
-func (s *service) build(with settings) (_ *shim.Server, err error) {
-	cfg := shim.Config{
-		Listen: with.Listen, RuntimeEndpoint: with.RuntimeEndpoint, StateDir: with.StateDir,
-		KubeletRoot: with.KubeletRoot, Kubeconfig: with.Kubeconfig, NodeName: with.NodeName, MetricsAddress: with.MetricsAddress,
-		Observe: with.Mode == config.Observe, KeepTerminatedPodVolumes: with.KeepTerminatedPodVolumes,
-		ReclaimGrace: with.ReclaimGrace, Retention: with.Retention, CNICacheDir: with.CNICacheDir, CNIBinDirs: filepath.SplitList(with.CNIBinDir),
-		KeepLogs: int64(with.KeepLogs), KeepLogsTotal: int64(with.KeepLogsTotal), NoPodEvents: !with.PodEvents,
-		ForwardOnly: with.forwardOnly, Version: s.Version, Log: s.Log, Service: s,
-	}
+func (s *service) build(with settings) (_ Server, err error) {
+	setup := Setup{Config: with.Config, ForwardOnly: with.forwardOnly, Version: s.Version, Log: s.Log, Process: s}
 	if s.socket != nil {
-		if cfg.Listener, err = net.FileListener(s.socket); err != nil {
+		if setup.Listener, err = net.FileListener(s.socket); err != nil {
 			return nil, err
 		}
-		if cfg.Listen = s.socketPath; os.Getenv("NOTIFY_SOCKET") != "" {
-			cfg.Store = s.store
+		if setup.Listen = s.socketPath; os.Getenv("NOTIFY_SOCKET") != "" {
+			setup.Store = s.store
 		}
 	}
-	return shim.New(cfg)
+	return s.NewServer(setup)
 }
 
 // swap retires a server that only forwards, and starts the next. mu is held.
-func (s *service) swap(server *shim.Server, with settings) {
+func (s *service) swap(server Server, with settings) {
 	if s.server != nil {
 		_ = s.server.Retire() // it has no ledger to lose
 		s.sockets = s.server.Sockets()
@@ -175,7 +167,7 @@ func (s *service) swap(server *shim.Server, with settings) {
 	}
 	s.server = server
 	s.settings.Store(&with)
-	sockets := append(s.sockets, resume.Collect(inflight.Beside(s.socketPath))...) //nolint:gocritic // they move
+	sockets := append(s.sockets, inflight.Collect(inflight.Beside(s.socketPath))...) //nolint:gocritic // they move
 	s.sockets = nil
 	s.servers.Go(func() {
 		err := server.Run(s.ctx, sockets)
@@ -201,7 +193,7 @@ func (s *service) retire() error {
 	return nil
 }
 
-// Describe implements shim.Service.
+// Describe implements Process.
 func (s *service) Describe(status *adminpb.StatusResponse) {
 	status.Degraded, status.Settings = *s.degraded.Load(), map[string]string{}
 	if now := s.settings.Load(); now != nil {

@@ -7,14 +7,16 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
-	"github.com/cri-ledger/cri-ledger/internal/resume"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -23,6 +25,8 @@ const (
 	storeWait = time.Second
 	// holdWait is how long the kubelet's calls wait for a proxy that has been stopped. They then fail.
 	holdWait = 30 * time.Second
+	// connectWait is how long a kubelet waits for a new connection. Other clients are kept waiting no longer.
+	connectWait = 5 * time.Second
 	// holderWait is how long the process that holds them may take to start.
 	holderWait = 5 * time.Second
 )
@@ -33,10 +37,9 @@ func (s *service) store(socket syscall.Conn) {
 	if err == nil {
 		defer syscall.Close(sender)
 		_ = syscall.SetsockoptTimeval(sender, syscall.SOL_SOCKET, syscall.SO_SNDTIMEO, new(syscall.NsecToTimeval(int64(storeWait))))
-		raw, _ := socket.SyscallConn() // it is not nil
-		_ = raw.Control(func(fd uintptr) {
+		cri.Control(socket, func(fd int) {
 			for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
-				err = syscall.Sendmsg(sender, []byte("FDSTORE=1\nFDNAME="+storedName), syscall.UnixRights(int(fd)), &syscall.SockaddrUnix{Name: os.Getenv("NOTIFY_SOCKET")}, 0)
+				err = syscall.Sendmsg(sender, []byte("FDSTORE=1\nFDNAME="+storedName), syscall.UnixRights(fd), &syscall.SockaddrUnix{Name: os.Getenv("NOTIFY_SOCKET")}, 0)
 			}
 		})
 	}
@@ -47,18 +50,18 @@ func (s *service) store(socket syscall.Conn) {
 
 // answerLeftovers passes the runtime's replies on, for a successor that has not taken the calls. It returns a wait for the last.
 func answerLeftovers(ctx context.Context, socketPath string, sockets []*os.File, store func(syscall.Conn)) (wait func()) {
-	set := &resume.Set{Journal: inflight.Beside(socketPath), Store: store}
+	table := inflight.NewTable(inflight.Beside(socketPath), store)
 	var calls sync.WaitGroup
-	for _, a := range set.Adopt(sockets, func(state.Trace) {}) {
+	for _, a := range table.Adopt(sockets, func(state.Trace) {}) {
 		calls.Go(func() {
 			reply, _, err := a.Await(a.Context)
 			a.Answer(reply, err)
 		})
 	}
 	return func() {
-		defer context.AfterFunc(ctx, func() { set.Release() })()
+		defer context.AfterFunc(ctx, func() { table.Release() })()
 		calls.Wait()
-		set.AwaitClients()
+		table.AwaitClients()
 	}
 }
 
@@ -70,7 +73,7 @@ func (s *service) leaveToHolder() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), holderWait)
 	defer cancel()
-	offer, err := resume.NewOffer(inflight.Beside(s.socketPath))
+	offer, err := inflight.NewOffer(inflight.Beside(s.socketPath))
 	if err == nil {
 		defer offer.Close()
 		holder := exec.Command("systemd-run", "--scope", "--quiet", "--description", "cri-ledger's calls in flight",
@@ -79,7 +82,7 @@ func (s *service) leaveToHolder() {
 			go func() { _ = holder.Wait(); cancel() }()
 		}
 	}
-	if err != nil || !offer.Give(ctx, s.sockets) {
+	if err != nil || !offer.Give(ctx, append(s.sockets, s.socket)) {
 		s.Log.Warn("no process holds the calls in flight, so they fail unless this is a restart", zap.Error(err))
 	}
 }
@@ -87,11 +90,16 @@ func (s *service) leaveToHolder() {
 // Hold is that process.
 func Hold(ctx context.Context, socketPath string) error {
 	journal := inflight.Beside(socketPath)
-	offer, err := resume.NewOffer(journal) // first, as the proxy ends once it has handed them over
+	offer, err := inflight.NewOffer(journal) // first, as the proxy ends once it has handed them over
 	if err != nil {
 		return err
 	}
-	sockets := resume.Collect(journal)
+	sockets := inflight.Collect(journal)
+	for _, socket := range sockets {
+		if inflight.IsListener(socket) {
+			time.AfterFunc(connectWait, func() { _ = socket.Close() })
+		}
+	}
 	holding, cancel := context.WithTimeout(ctx, holdWait)
 	defer cancel()
 	go func() {
@@ -99,7 +107,7 @@ func Hold(ctx context.Context, socketPath string) error {
 		cancel()
 	}()
 	if !offer.Give(holding, sockets) && errors.Is(holding.Err(), context.Canceled) {
-		answerLeftovers(ctx, socketPath, sockets, func(syscall.Conn) {})()
+		answerLeftovers(ctx, socketPath, slices.DeleteFunc(sockets, inflight.IsListener), func(syscall.Conn) {})()
 	}
 	return nil
 }
@@ -107,8 +115,9 @@ func Hold(ctx context.Context, socketPath string) error {
 // awaitGreeting returns once a proxy serves the socket. It has systemd start one, as the kubelet's
 // next call would have, if that did not wait on its old connection.
 func awaitGreeting(ctx context.Context, socketPath string) {
-	for greeted := false; !greeted && sleep(ctx, 10*time.Millisecond); {
+	for greeted := false; !greeted && clock.Sleep(ctx, 10*time.Millisecond); {
 		if conn, err := net.Dial("unix", socketPath); err == nil {
+			_ = conn.SetDeadline(time.Now().Add(time.Second / 4)) // it may have reached the earlier listener
 			_, err = conn.Read(make([]byte, 1))
 			greeted = err == nil
 			_ = conn.Close()

@@ -2,7 +2,6 @@ package service
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -15,6 +14,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 )
 
@@ -100,28 +100,18 @@ func (s *service) notifyLoop() {
 		s.Log.Warn("cannot read systemd's watchdog interval", zap.Error(err))
 	}
 	for s.callSelf() != nil {
-		if !sleep(s.inCharge, 250*time.Millisecond) {
+		if !clock.Sleep(s.inCharge, 250*time.Millisecond) {
 			return
 		}
 	}
 	if s.predecessor == nil {
 		s.notify(daemon.SdNotifyReady)
 	}
-	for pause := time.Duration(0); limit > 0 && sleep(s.inCharge, pause); pause = limit / 4 {
+	for pause := time.Duration(0); limit > 0 && clock.Sleep(s.inCharge, pause); pause = limit / 4 {
 		if err := s.callSelf(); err == nil {
 			s.notify(daemon.SdNotifyWatchdog)
 		} else if s.inCharge.Err() == nil {
 			s.Log.Error("the proxy does not answer on its own socket, so the watchdog is not fed", zap.Error(err))
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -22,7 +22,7 @@ const archiveAfter = 5 * time.Second
 
 // Archive moves pods there, and deletes those that are past their retention or
 // [state.PodsOverLimit]. It tells evicted of the latter. It waits for the disk for as long as that takes.
-func (l *Ledger) Archive(ctx context.Context, retention time.Duration, evicted func(*state.Pod)) error {
+func (l *Ledger) Archive(ctx context.Context, evicted func(*state.Pod)) error {
 	if _, err := l.Health(); l.archive == nil || err != nil { // the writer has reported it
 		return nil
 	}
@@ -31,7 +31,7 @@ func (l *Ledger) Archive(ctx context.Context, retention time.Duration, evicted f
 	}
 	live := l.Pods()
 	for key, goneAt := l.archive.Oldest(); key != "" && ctx.Err() == nil; key, goneAt = l.archive.Oldest() {
-		if n, _ := l.archive.Len(); time.Since(goneAt) < retention {
+		if n, _ := l.archive.Len(); time.Since(goneAt) < l.Policy.Retention {
 			if state.PodsOverLimit(n+len(live)) == 0 {
 				break
 			}
@@ -44,8 +44,8 @@ func (l *Ledger) Archive(ctx context.Context, retention time.Duration, evicted f
 		}
 	}
 	for _, p := range live {
-		if goneAt, done := p.Archivable(); done && ctx.Err() == nil && l.isUnused(p.UID()) {
-			if err := l.archive.Put(archive.Key(p.UID()), p.Encode(), goneAt); err != nil {
+		if e := p.Entry(l.Policy); e.Archivable && ctx.Err() == nil && l.isUnused(p.UID()) {
+			if err := l.archive.Put(archive.Key(p.UID()), p.Encode(), e.GoneAt); err != nil {
 				return err
 			}
 			l.drop(p, (*entry).isUnused)
@@ -72,7 +72,7 @@ func (l *Ledger) archived(key string) *state.Pod {
 	var p *state.Pod
 	text, err := l.archive.Read(key)
 	if err == nil {
-		p, err = state.DecodeAny(text)
+		p, err = state.Decode(text)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && l.writer != nil {
 		l.log.Warn("an archived pod cannot be read", zap.Error(err))

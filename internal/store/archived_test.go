@@ -26,9 +26,8 @@ func reclaim(t *testing.T, l *Ledger, uid string) {
 	for _, in := range []state.Input{state.NotFound{ID: "c-" + uid}, state.NotFound{ID: "s-" + uid}, state.Deleted{}} {
 		l.Step(uid, stopped, in)
 	}
-	task, _ := l.Pod(uid).Task()
-	tried := state.ReclaimTried{Task: task, Holdings: state.Holdings{}, Done: state.Actions()}
-	for _, action := range tried.Done {
+	tried := state.Try{Task: l.Pod(uid).Next(l.Policy, state.Try{}, time.Now()).Task, Holdings: state.Holdings{}, Taken: state.Actions()}
+	for _, action := range tried.Taken {
 		tried.Holdings[action] = nil
 	}
 	l.Step(uid, stopped, tried)
@@ -38,7 +37,7 @@ func reclaim(t *testing.T, l *Ledger, uid string) {
 func sweep(t *testing.T, l *Ledger, after time.Duration) (evicted []string) {
 	t.Helper()
 	time.Sleep(after)
-	must(t, l.Archive(t.Context(), time.Hour, func(p *state.Pod) { evicted = append(evicted, p.UID()) }))
+	must(t, l.Archive(t.Context(), func(p *state.Pod) { evicted = append(evicted, p.UID()) }))
 	return evicted
 }
 
@@ -119,7 +118,7 @@ func TestAFaultyArchiveLosesNoPodInMemoryAndShowsNoWrongOne(t *testing.T) {
 		blocker := filepath.Join(dir, "archive", "new", "in the way")
 		must(t, os.MkdirAll(blocker, 0o700))
 		time.Sleep(archiveAfter)
-		if err := l.Archive(t.Context(), time.Hour, nil); err == nil {
+		if err := l.Archive(t.Context(), nil); err == nil {
 			t.Error("no fault is reported")
 		}
 		expectPods(t, l, "while nothing can be written", "flipped sound")
@@ -134,7 +133,7 @@ func TestAFaultyArchiveLosesNoPodInMemoryAndShowsNoWrongOne(t *testing.T) {
 		expectPods(t, l, "after a bit has flipped", "[sound]")
 		must(t, l.Close())
 
-		l, err = Open(dir, "another machine", zap.NewNop())
+		l, err = Open(dir, "another machine", state.Policy{Retention: time.Hour}, zap.NewNop())
 		must(t, err)
 		defer l.Close()
 		expectPods(t, l, "on a clone", "")

@@ -37,13 +37,15 @@ func (l *Ledger) index(e *entry, was, is *state.Pod) {
 			l.present[r.Kind]++
 		}
 	}
-	if before, after := was.Misdated(), is.Misdated(); !maps.Equal(before, after) {
+	before := e.indexed.Misdated
+	e.indexed = is.Entry(l.Policy)
+	if after := e.indexed.Misdated; !maps.Equal(before, after) {
 		all := maps.Collect(maps.All(l.misdated))
 		maps.DeleteFunc(all, func(id string, _ int64) bool { return before[id] != 0 })
 		maps.Copy(all, after)
 		l.misdated = all
 	}
-	if delete(l.adding, e); is.AddsToLists() {
+	if delete(l.adding, e); e.indexed.AddsToLists {
 		l.adding[e] = true
 	}
 }
@@ -67,7 +69,14 @@ func (l *Ledger) Agrees(kind state.Kind, list iter.Seq2[[]byte, state.State]) (a
 	return adding, n == l.present[kind]
 }
 
-// Misdated returns [state.Pod.Misdated] of every pod. The map never changes.
+// AddsToLists returns the pod's [state.Entry.AddsToLists].
+func (l *Ledger) AddsToLists(p *state.Pod) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.adding[l.byUID[p.UID()]]
+}
+
+// Misdated returns [state.Entry.Misdated] of every pod. The map never changes.
 func (l *Ledger) Misdated() map[string]int64 {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -95,7 +104,7 @@ func (l *Ledger) Resolve(kind state.Kind, prefix string) (*state.Pod, state.Reco
 	var fits []string
 	for _, p := range l.Pods() {
 		for r := range p.Records() {
-			if r.Kind == kind && strings.HasPrefix(r.ID, prefix) && (!r.Lost() || p.HasTombstone(r.ID)) {
+			if r.Kind == kind && strings.HasPrefix(r.ID, prefix) && (!r.Lost() || r.HasTombstone()) {
 				fits = append(fits, r.ID)
 			}
 		}

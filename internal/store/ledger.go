@@ -23,6 +23,9 @@ const maxUID = 512
 // Ledger holds the pods. Each pod has its own lock, which only steps take,
 // and no lock is held while the disk is written.
 type Ledger struct {
+	// Policy is that of each step.
+	Policy state.Policy
+
 	*writer // nil for a ledger that is only read
 	directory
 	archive   *archive.Archive // nil for a ledger with no directory
@@ -42,35 +45,40 @@ type entry struct {
 	owed    atomic.Uint64 // the last change that a reply about the pod must wait for
 	used    atomic.Pointer[time.Time]
 	dropped bool
+	indexed state.Entry // guarded by the ledger's lock
 }
 
-func newLedger() *Ledger {
-	return &Ledger{byUID: map[string]*entry{}, byID: map[string]indexed{}, present: map[state.Kind]int{}, adding: map[*entry]bool{}}
+func newLedger(policy state.Policy) *Ledger {
+	return &Ledger{Policy: policy, byUID: map[string]*entry{}, byID: map[string]indexed{}, present: map[state.Kind]int{}, adding: map[*entry]bool{}}
 }
 
 // decoder judges a file's records by decoding them, and keeps the result so that none is decoded twice.
 type decoder map[string]*state.Pod
 
-func (d decoder) check(uid string, text []byte) (err error) {
-	d[uid], err = state.Decode(uid, text)
+func (d decoder) check(uid string, text []byte) error {
+	p, err := state.Decode(text)
+	if err == nil && p.UID() != uid {
+		return fmt.Errorf("it is that of pod %.64q", p.UID())
+	}
+	d[uid] = p
 	return err
 }
 
 // Open opens the ledger in dir, or makes one. It fails if another instance holds
 // dir or the file's format is newer. While the disk fails, the ledger is in memory.
-func Open(dir, machine string, log *zap.Logger) (*Ledger, error) {
+func Open(dir, machine string, policy state.Policy, log *zap.Logger) (*Ledger, error) {
 	decoded := decoder{}
 	file, err := ledgerfile.Open(dir, machine, decoded.check, log)
 	if err != nil {
 		return nil, err
 	}
-	l := start(file, decoded, log.With(zap.String("dir", dir)))
+	l := start(file, decoded, policy, log.With(zap.String("dir", dir)))
 	l.dir, l.archive = dir, archive.In(dir, machine)
 	return l, nil
 }
 
 // None returns a ledger that is kept nowhere.
-func None() *Ledger { return On(nowhere{}, zap.NewNop()) }
+func None() *Ledger { return On(nowhere{}, state.Policy{}, zap.NewNop()) }
 
 type nowhere struct{}
 
@@ -79,12 +87,14 @@ func (nowhere) Commit(map[string][]byte, func() map[string][]byte) (bool, error)
 func (nowhere) Close() error                                                     { return nil }
 
 // On returns a ledger that is kept on disk.
-func On(disk Disk, log *zap.Logger) *Ledger { return start(disk, decoder{}, log) }
+func On(disk Disk, policy state.Policy, log *zap.Logger) *Ledger {
+	return start(disk, decoder{}, policy, log)
+}
 
 // Read loads the ledger in dir for looking at, and changes nothing on disk. Of a
 // damaged file it returns what is sound, along with the error.
 func Read(dir string) (*Ledger, error) {
-	l, decoded := newLedger(), decoder{}
+	l, decoded := newLedger(state.Policy{}), decoder{}
 	texts, err := ledgerfile.Read(dir, decoded.check)
 	l.load(texts, decoded)
 	l.archive = archive.In(dir, "")
@@ -142,12 +152,19 @@ func (l *Ledger) Pod(uid string) *state.Pod {
 }
 
 // Pods returns every pod that is not archived, in no order.
-func (l *Ledger) Pods() []*state.Pod {
+func (l *Ledger) Pods() []*state.Pod { return l.pods(true) }
+
+// Live is Pods without those that only wait for the archive. A call or a source will tell if one of those returns.
+func (l *Ledger) Live() []*state.Pod { return l.pods(false) }
+
+func (l *Ledger) pods(archivable bool) []*state.Pod {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	pods := make([]*state.Pod, 0, len(l.byUID))
 	for _, e := range l.byUID {
-		pods = append(pods, e.pod.Load())
+		if archivable || !e.indexed.Archivable {
+			pods = append(pods, e.pod.Load())
+		}
 	}
 	return pods
 }
@@ -198,7 +215,7 @@ func (l *Ledger) Step(uid string, observe func() state.Observation, in state.Inp
 		return nil, state.Effects{}
 	}
 	was, node, now := e.pod.Load(), observe(), time.Now()
-	p, effects := state.Step(was, node, in, now)
+	p, effects := state.Step(was, l.Policy, node, in, now)
 	e.used.Store(&now)
 	// Whoever sees the new pod must find the change queued, and owed.
 	if change := l.queue(uid, p); effects.Sync == state.BeforeReplying {

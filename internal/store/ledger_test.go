@@ -33,7 +33,7 @@ func must(t testing.TB, err error) {
 
 func open(t testing.TB, dir string) *Ledger {
 	t.Helper()
-	l, err := Open(dir, "fixture", zap.NewNop())
+	l, err := Open(dir, "fixture", state.Policy{Retention: time.Hour}, zap.NewNop())
 	must(t, err)
 	return l
 }
@@ -118,6 +118,8 @@ func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 	must(t, json.Unmarshal(l.Pod("uid").Encode(), &kept))
 	// A lost record is past doubt, and no release wrote one that was both.
 	delete(written["records"].([]any)[0].(map[string]any), "doubtful")
+	delete(written["progress"].(map[string]any), "next") // each try begins at the first action, so only the last stage is kept
+	delete(kept["progress"].(map[string]any), "holds") // the same as held, in the form that has codes
 	if diff := cmp.Diff(written, kept); diff != "" || len(l.Pods()) != 1 {
 		t.Errorf("%d pods (-written +kept)\n%s", len(l.Pods()), diff)
 	}
@@ -126,10 +128,16 @@ func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 	}
 }
 
+func TestOnePodsRecordDoesNotPassForAnothers(t *testing.T) {
+	if err := (decoder{}).check("other", state.New("uid", time.Now()).Encode()); err == nil {
+		t.Error("it passes")
+	}
+}
+
 func TestAReplyWaitsOnlyForWhatItsOwnPodOwes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{texts: map[string][]byte{}}
-		l := On(d, zap.NewNop())
+		l := On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 		defer l.Close()
 		d.takes.Store(int64(time.Millisecond))
 		must(t, l.Track("idle"))
@@ -149,7 +157,7 @@ func TestASlowDiskIsWaitedForOnceAndAgainWhenItIsQuick(t *testing.T) {
 	for _, commit := range []time.Duration{flushWait - 100*time.Millisecond, flushWait + 100*time.Millisecond} {
 		synctest.Test(t, func(t *testing.T) {
 			d := &disk{texts: map[string][]byte{}}
-			l := On(d, zap.NewNop())
+			l := On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 			defer l.Close()
 			d.takes.Store(int64(commit))
 			var waited time.Duration
@@ -178,7 +186,7 @@ func TestASlowDiskIsWaitedForOnceAndAgainWhenItIsQuick(t *testing.T) {
 func TestAStalledDiskHoldsUpOneCallAndLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{texts: map[string][]byte{}}
-		l := On(d, zap.NewNop())
+		l := On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 		defer l.Close()
 		synctest.Wait()
 		d.stall = make(chan struct{})
@@ -200,14 +208,14 @@ func TestAStalledDiskHoldsUpOneCallAndLosesNothing(t *testing.T) {
 func TestAFileThatCannotBeReadAtFirstIsNotWrittenOverAndCountsOnceItCan(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{texts: map[string][]byte{}}
-		l := On(d, zap.NewNop())
+		l := On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 		for _, uid := range []string{"listed", "rerun", "untouched"} {
 			finish(t, l, uid, 3)
 		}
 		must(t, l.Close())
 
 		d.loadErr = errors.New("input/output error")
-		l = On(d, zap.NewNop())
+		l = On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 		defer l.Close()
 		must(t, l.Track("listed"))
 		l.Step("listed", unseen, state.Tick{})
@@ -223,7 +231,7 @@ func TestAFileThatCannotBeReadAtFirstIsNotWrittenOverAndCountsOnceItCan(t *testi
 		d.loadErr = nil
 		d.mu.Unlock()
 		time.Sleep(time.Minute)
-		restarted := On(d, zap.NewNop())
+		restarted := On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 		defer restarted.Close()
 		for uid, want := range map[string]int32{"listed": 3, "rerun": 4, "untouched": 3, "new": 5} {
 			for _, l := range []*Ledger{l, restarted} {
@@ -263,7 +271,7 @@ func TestADroppedPodLeavesTheDisk(t *testing.T) {
 }
 
 func TestAPodIsNotTrackedWithABadUIDOrPastTheLimit(t *testing.T) {
-	l := newLedger()
+	l := newLedger(state.Policy{})
 	expectUntracked := func(uid string) {
 		t.Helper()
 		if err := l.Track(uid); !errors.Is(err, ErrUntracked) {

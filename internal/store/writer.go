@@ -55,8 +55,8 @@ type writer struct {
 	tried   chan struct{} // closed at the end of each try
 }
 
-func start(disk Disk, decoded decoder, log *zap.Logger) *Ledger {
-	l := newLedger()
+func start(disk Disk, decoded decoder, policy state.Policy, log *zap.Logger) *Ledger {
+	l := newLedger(policy)
 	l.writer = &writer{
 		disk: disk, log: log, decoded: decoded, dirty: map[string]*state.Pod{},
 		dirtied: make(chan struct{}, 1), hurry: make(chan struct{}, 1),

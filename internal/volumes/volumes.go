@@ -173,9 +173,12 @@ func list(root string, pod *dir) (volumes []Volume, _ error) {
 		volumes = append(volumes, v)
 	}
 	others, err := otherMounts(pod, volumes)
+	if err != nil {
+		return nil, err
+	}
 	volumes = append(volumes, others...)
 	slices.SortStableFunc(volumes, func(a, b Volume) int { return int(a.Kind - b.Kind) })
-	return volumes, err
+	return volumes, nil
 }
 
 // findSubpaths minds that a volume with "/" in its name has its binds that much deeper.
