@@ -47,8 +47,7 @@ func (t *Tree) Remove(ctx context.Context, path, uid string) error {
 		doomed = append(doomed, below...)
 	}
 
-	unit, isSlice := sliceAt(path)
-	if !isSlice || !t.systemd {
+	if !t.MayBeUnit(path) {
 		return removeFolders(ctx, path, doomed)
 	}
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
@@ -61,8 +60,8 @@ func (t *Tree) Remove(ctx context.Context, path, uid string) error {
 	if err := removeFolders(ctx, path, doomed); err != nil {
 		return err
 	}
-	if err := stopSlice(ctx, conn, unit); err != nil {
-		return fmt.Errorf("systemd unit %s stays: %w", unit, err)
+	if err := stopSlice(ctx, conn, leaf(path)); err != nil {
+		return fmt.Errorf("systemd unit %s stays: %w", leaf(path), err)
 	}
 	return nil
 }

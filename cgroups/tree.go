@@ -85,7 +85,20 @@ func (t *Tree) Layout() string { return t.layout }
 
 // Exists reports whether any hierarchy has the cgroup. One that cannot be
 // looked at counts as having it.
-func (t *Tree) Exists(path string) bool { return len(t.folders(path)) > 0 }
+func (t *Tree) Exists(path string) bool {
+	return isClean(path) && slices.ContainsFunc(t.hierarchies, func(hierarchy string) bool { return mayExist(hierarchy + path) })
+}
+
+func mayExist(dir string) bool {
+	info, err := os.Lstat(dir)
+	return err == nil && info.IsDir() || err != nil && !vanished(err)
+}
+
+// MayBeUnit reports whether systemd may have a slice for the cgroup, which can outlast its folders.
+func (t *Tree) MayBeUnit(path string) bool {
+	_, isSlice := sliceAt(path)
+	return isSlice && t.systemd
+}
 
 // Occupied returns the cgroups at or below path that have a process in them in
 // any hierarchy, relative to path. The path "/" is the whole node.
@@ -122,8 +135,7 @@ func (t *Tree) folders(path string) []string {
 	}
 	var dirs []string
 	for _, hierarchy := range t.hierarchies {
-		dir := filepath.Join(hierarchy, path)
-		if info, err := os.Lstat(dir); err == nil && info.IsDir() || err != nil && !vanished(err) {
+		if dir := filepath.Join(hierarchy, path); mayExist(dir) {
 			dirs = append(dirs, dir)
 		}
 	}

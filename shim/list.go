@@ -19,14 +19,15 @@ const (
 // tombstones returns what these pods add to a list.
 func (s *Server) tombstones(pods []*state.Pod, l observe.Listing, to state.Caller) iter.Seq[state.Tombstone] {
 	return func(yield func(state.Tombstone) bool) {
-		if len(pods) == 0 {
-			return
-		}
-		look, done := s.observer.Look()
-		defer done()
+		var look observe.Looker
 		for _, p := range pods {
 			// A pod that has just gone must not be shown to a kubelet that is about to run it anew.
 			if s.ledger.AddsToLists(p) {
+				if look == nil {
+					var done func()
+					look, done = s.observer.Look()
+					defer done()
+				}
 				p = s.observer.Refresh(p, look)
 			}
 			view := p.View(s.ledger.Policy, to, l.Unlisted)

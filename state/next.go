@@ -59,8 +59,8 @@ func (p *pod) nextReclaim(policy Policy, try Try, now time.Time) (w Work) {
 		try.Holdings = maps.Collect(maps.All(try.Holdings))
 		try.Holdings[RemoveRemnants] = nil
 	}
-	// The kubelet's grace ends early only if it has left nothing.
-	for r := range p.owed {
+	// The kubelet's grace ends early only if it has left nothing. What it removes last is the likeliest to be there.
+	for _, r := range slices.Backward(slices.Collect(p.owed)) {
 		switch found, known := try.Holdings[r.action]; {
 		case p.graceLeft(policy, now) <= 0:
 		case !try.hasLooked(r.action):

@@ -120,6 +120,9 @@ type Identity struct {
 // UID returns the UID that the runtime sees.
 func (p *Pod) UID() string { return p.pod.UID }
 
+// Cgroup returns the sandbox's cgroup_parent, if that is known.
+func (p *Pod) Cgroup() string { return p.pod.Cgroup }
+
 // String returns NAMESPACE/NAME, or the UID of a pod whose name is not known.
 func (p *Pod) String() string { return p.pod.String() }
 

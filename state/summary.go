@@ -23,8 +23,8 @@ type Summary struct {
 	RestartPolicy RestartPolicy
 	// Owner is the pod's controller as KIND/NAME.
 	Owner string
-	// Cgroup and LogDir are the sandbox's cgroup_parent and log_directory, if those are known.
-	Cgroup, LogDir string
+	// LogDir is the sandbox's log_directory, if that is known.
+	LogDir string
 	// ExitCode is the first that is not 0 among the pod's containers, or else 0. It is nil until they have ended.
 	ExitCode *int32
 	Refusals int
@@ -46,7 +46,7 @@ func (p *pod) summary() Summary {
 		Identity: p.Identity, Verdict: p.verdict(),
 		Owned: p.owned(), Running: p.has((*Record).runs), Active: p.active(), Gone: p.gone(), Reclaimed: p.Progress.Reclaimed,
 		Sealed: p.Sealed, Forgotten: p.Forgotten, Pruned: p.Pruned, GaveBack: p.Progress.GaveBack != nil,
-		Born: p.Born, Owner: p.Owner, Cgroup: p.Cgroup, LogDir: p.LogDir, Refusals: p.Refusals, Holds: p.holds(),
+		Born: p.Born, Owner: p.Owner, LogDir: p.LogDir, Refusals: p.Refusals, Holds: p.holds(),
 		History: p.History, Incidents: p.Incidents, Removed: p.removedRuns(),
 	}
 	s.Terminal = s.Phase.Terminal() || s.Gone && !s.Active

@@ -45,7 +45,7 @@ func summary(p *state.Pod) *adminpb.Pod {
 
 func detail(p *state.Pod) *adminpb.InspectPodResponse {
 	s := p.Summary()
-	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: s.Cgroup, RestartPolicy: string(s.RestartPolicy)}
+	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: p.Cgroup(), RestartPolicy: string(s.RestartPolicy)}
 	for _, r := range s.Removed {
 		out.Containers = append(out.Containers, record(r))
 	}

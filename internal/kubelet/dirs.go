@@ -6,7 +6,6 @@ package kubelet
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -18,22 +17,23 @@ import (
 // Dirs looks at the pod directories in one <root>/pods. Keep it for one round
 // of looks only: while it is open, that file system cannot be unmounted.
 type Dirs struct {
-	pods *os.File
+	path string
+	fd   int
 	id   state.FileID
 }
 
 // OpenDirs opens <root>/pods, where root is the kubelet's root directory.
 func OpenDirs(root string) (*Dirs, error) {
-	pods, err := os.OpenFile(filepath.Join(root, "pods"), unix.O_PATH|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, fmt.Errorf("find the kubelet's pod directories: %w", err)
+	d := &Dirs{path: filepath.Join(root, "pods")}
+	var err error
+	if d.fd, err = unix.Open(d.path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+		return nil, fmt.Errorf("find the kubelet's pod directories: open %s: %w", d.path, err)
 	}
-	id, err := dirID(int(pods.Fd()), "", unix.AT_EMPTY_PATH)
-	if err != nil {
-		_ = pods.Close()
-		return nil, fmt.Errorf("find the kubelet's pod directories: statx %s: %w", pods.Name(), err)
+	if d.id, err = dirID(d.fd, "", unix.AT_EMPTY_PATH); err != nil {
+		d.Close()
+		return nil, fmt.Errorf("find the kubelet's pod directories: statx %s: %w", d.path, err)
 	}
-	return &Dirs{pods: pods, id: id}, nil
+	return d, nil
 }
 
 // Look looks at one pod's directory, and follows no symlink. It returns the
@@ -42,7 +42,7 @@ func (d *Dirs) Look(uid string) state.Dir {
 	if d == nil || uid == "" || uid == "." || uid == ".." || strings.ContainsAny(uid, "/\x00") {
 		return state.Dir{}
 	}
-	id, err := dirID(int(d.pods.Fd()), uid, unix.AT_SYMLINK_NOFOLLOW)
+	id, err := dirID(d.fd, uid, unix.AT_SYMLINK_NOFOLLOW)
 	if errors.Is(err, unix.ENOENT) && d.inPlace() {
 		return state.Dir{Pods: d.id}
 	}
@@ -55,14 +55,15 @@ func (d *Dirs) Look(uid string) state.Dir {
 // Close ends the round. d may be nil.
 func (d *Dirs) Close() {
 	if d != nil {
-		_ = d.pods.Close()
+		_ = unix.Close(d.fd)
+		d.fd = -1
 	}
 }
 
 // inPlace reports whether <root>/pods is still the directory that d has open.
 // Absence from one that has been removed or replaced proves nothing.
 func (d *Dirs) inPlace() bool {
-	id, err := dirID(unix.AT_FDCWD, d.pods.Name(), 0)
+	id, err := dirID(unix.AT_FDCWD, d.path, 0)
 	return err == nil && id == d.id
 }
 

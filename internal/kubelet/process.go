@@ -116,6 +116,9 @@ type Finder struct {
 	mu       sync.Mutex
 	kubelet  state.Kubelet
 	searched time.Time
+	// stat is that file of the process statOf. It stays open, as each step reads it.
+	stat   *os.File
+	statOf state.Caller
 }
 
 // Called takes in a call to the runtime service from a kubelet, and reports whether it is that one's first.
@@ -133,7 +136,7 @@ func (f *Finder) Look() state.Kubelet {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	k := &f.kubelet
-	if k.Process != state.Other && processID(pidOf(k.Process)) != k.Process {
+	if k.Process != state.Other && !f.runs(k.Process) {
 		*k, f.searched = state.Kubelet{}, time.Time{}
 	}
 	// A kubelet that is not recognised has no process to check, so it vouches for the root only if it answers now.
@@ -154,6 +157,18 @@ func (f *Finder) Look() state.Kubelet {
 	}
 	k.UsesRoot = served && owner == k.Process || k.Process != state.Other && f.namesRoot(pidOf(k.Process))
 	return *k
+}
+
+func (f *Finder) runs(process state.Caller) bool {
+	if pid := pidOf(process); f.stat == nil || f.statOf != process {
+		_ = f.stat.Close() // only read, and perhaps nil
+		// The first thread's is cheaper than the sum of all.
+		f.stat, _ = os.Open(filepath.Join("/proc", pid, "task", pid, "stat"))
+		f.statOf = process
+	}
+	var text [1024]byte
+	n, _ := f.stat.ReadAt(text[:], 0) // it fails once the process has ended
+	return startTime(string(text[:n])) == filepath.Base(string(process))
 }
 
 func pidOf(process state.Caller) string { return filepath.Base(filepath.Dir(string(process))) }

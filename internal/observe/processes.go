@@ -20,7 +20,7 @@ func (o *Observer) SearchNode(ctx context.Context, p *state.Pod, id string) (fou
 	if err != nil || !o.RunsOnHost(ctx, p) {
 		return found
 	}
-	parent := p.Summary().Cgroup
+	parent := p.Cgroup()
 	path, _ := cgroups.Path(parent)
 	if parent == "" { // it was adopted
 		if all, _ := tree.Pods(); len(all[p.UID()]) == 1 {

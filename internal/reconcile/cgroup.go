@@ -10,7 +10,7 @@ import (
 
 // cgroup takes only cgroups that are named for the pod, and searches for those of a pod that was adopted.
 func (r *Reconciler) cgroup(_ context.Context, p *state.Pod, _ state.Work) (items []Item, _ error) {
-	parent := p.Summary().Cgroup
+	parent := p.Cgroup()
 	path, named := cgroups.Path(parent)
 	if named = named && cgroups.NamedFor(path, p.UID()); parent != "" && !named {
 		return nil, nil
@@ -34,6 +34,8 @@ func (r *Reconciler) cgroup(_ context.Context, p *state.Pod, _ state.Work) (item
 		}}
 		if item.Unseen = !tree.Exists(path); !item.Unseen {
 			item.SharedWith = activeIn(path, r.Ledger.Live())
+		} else if !tree.MayBeUnit(path) {
+			continue
 		}
 		items = append(items, item)
 	}
@@ -42,8 +44,7 @@ func (r *Reconciler) cgroup(_ context.Context, p *state.Pod, _ state.Work) (item
 
 func activeIn(path string, pods []*state.Pod) string {
 	for _, p := range pods {
-		pod := p.Summary()
-		if theirs, ok := cgroups.Path(pod.Cgroup); ok && pod.Active && strings.HasPrefix(theirs+"/", path+"/") {
+		if theirs, ok := cgroups.Path(p.Cgroup()); ok && strings.HasPrefix(theirs+"/", path+"/") && p.Summary().Active {
 			return p.String()
 		}
 	}

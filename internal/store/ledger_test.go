@@ -119,7 +119,7 @@ func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 	// A lost record is past doubt, and no release wrote one that was both.
 	delete(written["records"].([]any)[0].(map[string]any), "doubtful")
 	delete(written["progress"].(map[string]any), "next") // each try begins at the first action, so only the last stage is kept
-	delete(kept["progress"].(map[string]any), "holds") // the same as held, in the form that has codes
+	delete(kept["progress"].(map[string]any), "holds")   // the same as held, in the form that has codes
 	if diff := cmp.Diff(written, kept); diff != "" || len(l.Pods()) != 1 {
 		t.Errorf("%d pods (-written +kept)\n%s", len(l.Pods()), diff)
 	}

@@ -21,6 +21,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -141,6 +143,10 @@ func openUnder(pods, uid string) (*dir, error) {
 	}
 	// Mountinfo has real paths.
 	if pods, err = filepath.EvalSymlinks(pods); err != nil {
+		return nil, err
+	}
+	// The mount table is long, and most pods that are looked at have no directory any more.
+	if err := unix.Statx(unix.AT_FDCWD, filepath.Join(pods, uid), unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, 0, new(unix.Statx_t)); errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	mounts, err := mountsIn(filepath.Join(pods, uid))
