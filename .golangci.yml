@@ -38,6 +38,11 @@ linters:
           files: ["**/state/*.go", "!$test"]
           list-mode: strict
           allow: [cmp, crypto/sha256, encoding/json, fmt, iter, maps, math, regexp, slices, strings, time]
+        internal:
+          files: ["**/internal/**", "!$test"]
+          deny:
+            - pkg: github.com/cri-ledger/cri-ledger/shim
+              desc: shim wires these packages together, and none knows of it
     forbidigo:
       analyze-types: true
       forbid:
