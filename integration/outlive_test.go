@@ -36,12 +36,26 @@ func replaceTheProxyInEachWay(f *inFlight) {
 	f.expectNoFailedCall("a restart")
 	f.Service().Crash()
 	f.expectNoFailedCall("a crash")
+	connectWhileStopped(f)
+	f.expectNoFailedCall("a stop and a start")
 
 	// gRPC repeats a call only once, so a read may fail here.
 	f.Service().Reload()
 	f.Service().Crash()
 	f.Service().Crash()
 	kubeletCanary(f.Node)
+}
+
+// After a restart the kubelet connects anew only at its next call for images, whenever that comes.
+func connectWhileStopped(f *inFlight) {
+	f.Service().Stop()
+	conn, err := f.Dial(f.t.Context(), "unix", f.ProxySocket())
+	f.Service().Start()
+	f.Must(err)
+	defer conn.Close()
+	f.Must(conn.SetDeadline(time.Now().Add(node.Patience)))
+	_, err = conn.Read(make([]byte, 1))
+	f.Must(err)
 }
 
 // The kubelet's calls go to the new process. Those of any other client stay with the old one.
