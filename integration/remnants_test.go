@@ -182,6 +182,7 @@ func TestWhatOnlyLooksLikeRemnantsStays(t *testing.T) {
 	n.Ctr("containers", "create", ofPod, node.Image, "not-of-cri")
 	n.Ctr("containers", "create", ofPod+"0", byCRI, node.Image, "of-another-pod")
 	n.Ctr("run", "--detach", "--null-io", ofPod, byCRI, node.Image, "runs", "sh", "-c", node.Forever)
+	n.Restart(node.Proxy) // a pod whose whole life it has seen is not searched
 	pod.remove(n)
 	awaitHeld(n, "pod", "container runs: its task is RUNNING")
 	expectIn(t, "the tasks", n.Ctr("tasks", "list"), "RUNNING")

@@ -29,6 +29,8 @@ func (p *pod) attachedSuspects() []string {
 	})
 }
 
+func (p *pod) mayLeak() bool { return len(p.leaked)+len(p.attachedSuspects()) > 0 }
+
 func (p *pod) nextAddress(policy Policy, try Try) (w Work) {
 	w.Sandboxes = p.attachedSuspects()
 	for r := range p.all { // no pod counts as reclaimed just because the sweep of the cache is yet to come

@@ -106,9 +106,8 @@ func (s *step) schedule(was *pod) {
 	if waits := s.waits(); len(waits) == 0 {
 		s.turnAt = time.Time{}
 	} else if at := s.now.Add(min(slices.Min(waits), longestWait)); s.turnAt.IsZero() || at.Before(s.turnAt) {
-		s.turnAt = at
+		s.turnAt, s.effects.Wake = at, at
 	}
-	s.effects.Wake = when(!s.turnAt.Equal(was.turnAt), s.turnAt)
 }
 
 // waits has, for each reason for a turn, the time until that.
@@ -130,8 +129,8 @@ func (s *step) waits() (waits []time.Duration) {
 	left, expires := s.untilExpiry(s.policy, s.now)
 	add(expires, left)
 
-	retry := when(s.tries > 0, min(firstRetry<<min(max(s.tries-1, 0), 10), lastRetry))
-	add(len(s.leaked)+len(s.attachedSuspects()) > 0, retry)
+	retry := when(s.tries > 0 && !s.answered, min(firstRetry<<min(max(s.tries-1, 0), 10), lastRetry))
+	add(s.mayLeak(), retry)
 	if grace := s.graceLeft(s.policy, s.now); s.pending() {
 		add(grace <= 0, retry)
 		add(grace > 0, grace)
@@ -141,7 +140,7 @@ func (s *step) waits() (waits []time.Duration) {
 	return waits
 }
 
-// Answered is the end of a release that outlasted its turn. It brings the next one forward.
+// Answered is the end of a release that outlasted its turn. It brings the next one forward, even if one is under way.
 type Answered struct{}
 
-func (Answered) apply(s *step) { s.turnAt = s.now }
+func (Answered) apply(s *step) { s.answered = true }

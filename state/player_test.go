@@ -50,6 +50,9 @@ func (p *player) step(in Input) Effects {
 	if string(was.Encode()) != text {
 		p.t.Fatalf("%T changed the pod that it was given", in)
 	}
+	if _, ends := in.(Try); ends && !effects.Wake.Equal(pod.pod.turnAt) {
+		p.t.Fatal("a turn has ended, and the queue is not told of the next")
+	}
 	p.pod, p.decisions = pod, append(p.decisions, effects.Decisions...)
 	return effects
 }
@@ -184,6 +187,7 @@ func (p *player) try(holdings Holdings) Try { return Try{Task: p.next(Try{}).Tas
 
 // turn plays the reconciler's loop on a node where nothing fails, and returns what it was told to do.
 func (p *player) turn(found Holdings) (done []string) {
+	p.step(TurnBegan{})
 	for try := p.try(Holdings{}); ; {
 		switch work := p.next(try); {
 		case work.Look != "":

@@ -91,7 +91,8 @@ type memory struct {
 	leaked   []Hold   // addresses of lost sandboxes, by the last try
 	task     int      // counts the spells in which the pod has been inactive
 	turnAt   time.Time
-	tries    int // since there was last anything new to try
+	tries    int  // since there was last anything new to try
+	answered bool // since the last turn began
 }
 
 // New returns a pod of which nothing is known but its UID.

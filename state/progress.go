@@ -67,7 +67,7 @@ func (try Try) apply(s *step) {
 	s.takeLeaks(try)
 	holds := s.nextReclaim(s.policy, try, s.now).Held
 	tried := s.isCurrent(try.Task) && !slices.Contains(holds, graceHold)
-	if tried || try.hasLooked(ReleaseAddresses) {
+	if tried || s.mayLeak() {
 		s.tries++
 	}
 	if tried {

@@ -129,6 +129,8 @@ func (p *player) do(verb string, args []string) string {
 	case "due":
 		at := p.next(Try{}).At
 		return when(at.IsZero(), "never") + when(!at.IsZero(), fmt.Sprint("in ", max(0, at.Sub(p.now)).Round(100*time.Millisecond)))
+	case "answered":
+		p.step(Answered{})
 	case "attached": // [SANDBOX...]
 		p.step(Attached{args})
 	case "held":

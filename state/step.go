@@ -101,6 +101,11 @@ func Step(p *Pod, policy Policy, node Observation, in Input, now time.Time) (*Po
 	return next, s.effects
 }
 
+// TurnBegan is a Tick at the beginning of the pod's turn.
+type TurnBegan struct{}
+
+func (TurnBegan) apply(s *step) { s.answered = false }
+
 // Tick is a step for time and the look at the node alone.
 type Tick struct{}
 

@@ -34,6 +34,8 @@ const (
 // errDown marks a failure that a start of the proxy would cure.
 var errDown = errors.New("the proxy does not answer")
 
+var errOlder = errors.New("the running proxy is older than this command; to run the installed one: systemctl reload cri-ledger")
+
 // client calls the admin API, and words its failures for the operator.
 type client struct {
 	adminpb.AdminClient
@@ -102,7 +104,7 @@ func (cl *client) Invoke(ctx context.Context, method string, request, reply any,
 		return advice.With(fmt.Errorf("%w at %s", errDown, cl.Socket), "see `journalctl -u cri-ledger`")
 	case code == codes.Unimplemented:
 		if _, err := askStatus(); err == nil {
-			return errors.New("the running proxy is older than this command; to run the installed one: systemctl reload cri-ledger")
+			return errOlder
 		}
 		return fmt.Errorf("%s is not the proxy's socket, but perhaps the runtime's; check --endpoint", cl.Socket)
 	}

@@ -217,7 +217,7 @@ func (p *fakeProxy) SealPod(_ context.Context, req *adminpb.SealPodRequest) (*ad
 var (
 	backup = &adminpb.Pod{
 		Uid: "0123456789abcdef", Namespace: "batch", Name: "backup", Phase: "Succeeded",
-		Reason: "all done", Source: "spec", Origin: "api", Reclaimed: true, Terminal: true, Drained: true, Tombstones: 2, Refusals: 1,
+		Reason: "all done", ReasonCode: "Completed", Source: "spec", Origin: "api", Reclaimed: true, Terminal: true, Drained: true, Tombstones: 2, Refusals: 1,
 	}
 	stuck = &adminpb.Pod{Uid: "u2", Namespace: "batch", Name: "stuck", Phase: "Failed", Gone: true, Terminal: true, Holds: []*adminpb.Hold{{Code: "StepFailed", Subject: "volumes", Detail: "busy"}}}
 	web   = &adminpb.Pod{Uid: "u3", Namespace: "shop", Name: "web", Phase: "Running", Active: true}

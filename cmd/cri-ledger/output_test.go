@@ -13,7 +13,7 @@ import (
 func TestControlCharactersDoNotReachTheTerminal(t *testing.T) {
 	const odd = "é\x1b[2J\r\nforged\t\x7f\u009b\u202e"
 	proxy := newProxy(t, &adminpb.Pod{
-		Uid: odd, Namespace: odd, Name: odd, Phase: odd, Reason: odd, Source: odd, Origin: odd, Held: []string{odd}, Holds: []*adminpb.Hold{{Subject: odd, Detail: odd}}, Left: []string{odd},
+		Uid: odd, Namespace: odd, Name: odd, Phase: odd, Reason: odd, ReasonCode: odd, Source: odd, Origin: odd, Held: []string{odd}, Holds: []*adminpb.Hold{{Subject: odd, Detail: odd}}, Left: []string{odd},
 	})
 	proxy.change(func() {
 		records := []*adminpb.Record{{Id: odd, Name: odd, State: odd, Reason: odd}}

@@ -89,6 +89,9 @@ func wait(ctx context.Context, cl *client, goal string, timeout, interval time.D
 		pollCtx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), 2*time.Second))
 		pods, err := poll(pollCtx)
 		cancel()
+		if slices.ContainsFunc(pods, func(p *adminpb.Pod) bool { return p.GetSource() != "" && p.GetReasonCode() == "" }) {
+			return errOlder
+		}
 		if err == nil {
 			if pending = slices.DeleteFunc(pods, goals[goal]); len(pending) == 0 {
 				return nil

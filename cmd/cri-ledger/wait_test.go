@@ -93,3 +93,8 @@ func TestDrainedWaitsForJustThePodsThatAreNot(t *testing.T) {
 	proxy.change(func() { proxy.runtimeError = "no answer" })
 	contains(t, start(t, "wait", "--drained", "--timeout", "0").wantExit(t, 124).stderr.String(), "no answer")
 }
+
+func TestWaitDoesNotJudgeThePodsOfAProxyThatGivesNoCodes(t *testing.T) {
+	newProxy(t, &adminpb.Pod{Uid: "u", Phase: "Succeeded", Source: "spec"})
+	contains(t, fails(t, "wait", "u", "--for", "terminal"), "systemctl reload cri-ledger")
+}

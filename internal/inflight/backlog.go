@@ -42,7 +42,12 @@ type backlog struct {
 
 func (b backlog) Accept() (net.Conn, error) {
 	accepted := -1
-	cri.Control(b.earlier, func(fd int) { accepted, _, _ = unix.Accept4(fd, unix.SOCK_CLOEXEC) }) // it does not block, as Go has served it
+	cri.Control(b.earlier, func(fd int) {
+		// systemd makes it blocking each time that it starts a process.
+		if unix.SetNonblock(fd, true) == nil {
+			accepted, _, _ = unix.Accept4(fd, unix.SOCK_CLOEXEC)
+		}
+	})
 	if accepted < 0 {
 		_ = b.earlier.Close() // perhaps again
 		return b.Listener.Accept()

@@ -6,7 +6,10 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
+
+	"github.com/cri-ledger/cri-ledger/cri"
 )
 
 func TestAConnectionThatWaitsAtAnEarlierListenerIsAccepted(t *testing.T) {
@@ -22,6 +25,7 @@ func TestAConnectionThatWaitsAtAnEarlierListenerIsAccepted(t *testing.T) {
 		must(t, errors.Join(err, conn.Close()))
 	}
 	dial("1")
+	cri.Control(held, func(fd int) { must(t, syscall.SetNonblock(fd, false)) }) // as systemd leaves it
 	must(t, earlier.Close())
 	next, err := net.ListenUnix("unix", address)
 	must(t, err)

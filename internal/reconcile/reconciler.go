@@ -98,7 +98,7 @@ func (r *Reconciler) next(uid string, try state.Try) (p *state.Pod, work state.W
 
 // Turn does all of a pod's work.
 func (r *Reconciler) Turn(ctx context.Context, uid string) {
-	r.Step(uid, state.Tick{})
+	r.Step(uid, state.TurnBegan{})
 	p, work := r.next(uid, state.Try{})
 	if p == nil || work.Expired && r.Ledger.Drop(p) {
 		return
