@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
@@ -162,16 +164,16 @@ func (k *simKubelet) work(pod *simPod) {
 		if life != pod.life {
 			ended, life = false, pod.life
 		}
-		ended = ended || pod.apiEnded || pod.terminal(cache)
+		ended = ended || pod.apiEnded || k.terminal(pod, cache)
 		pod.concluded = ended
 		switch {
-		case pod.deleted && k.stopAll(cache):
+		case pod.deleted && k.stopAll(pod, cache):
 			if pod.dir != 0 && k.ctx.Err() == nil {
 				k.w.tell("%s: its directory is removed", pod.uid)
 				pod.dir, pod.volume = 0, false
 			}
 		case pod.deleted:
-		case ended && k.stopAll(cache):
+		case ended && k.stopAll(pod, cache):
 			k.w.reportEnded(pod)
 		case !ended:
 			k.sync(pod, cache)
@@ -185,10 +187,16 @@ func (pod *simPod) restarts(s *runtimeapi.ContainerStatus) bool {
 		s.GetState() == exited && (pod.spec.Policy == state.Always || pod.spec.Policy == state.OnFailure && s.GetExitCode() != 0)
 }
 
-func (pod *simPod) terminal(cache *podCache) bool {
+// terminal reports whether the pod is over, or will be once its sidecars are stopped.
+func (k *simKubelet) terminal(pod *simPod, cache *podCache) bool {
 	for _, name := range pod.spec.Init {
 		if s := cache.latest(name); s.GetState() == exited && s.GetExitCode() != 0 && pod.spec.Policy == state.Never {
 			return true
+		}
+	}
+	for _, name := range pod.spec.Sidecars {
+		if cache.latest(name).GetState() == created && !k.w.hasProcess(pod, name, func(p *process) bool { return p.ran }) {
+			return false // one that still waits keeps the pod Pending
 		}
 	}
 	return !slices.ContainsFunc(pod.spec.Main, func(name string) bool {
@@ -196,28 +204,12 @@ func (pod *simPod) terminal(cache *podCache) bool {
 	})
 }
 
-func (k *simKubelet) stopAll(cache *podCache) bool {
-	for _, s := range cache.sandboxes {
-		isUp := func(c *runtimeapi.ContainerStatus) bool {
-			return cache.sandboxOf[c.GetId()] == s.GetId() && c.GetState() == running
-		}
-		if s.GetState() != ready && !slices.ContainsFunc(cache.containers, isUp) {
-			continue
-		}
-		k.w.stopIssued(s.GetId())
-		if _, err := k.StopPodSandbox(k.ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: s.GetId()}); err != nil {
-			return false
-		}
-	}
-	return true
-}
-
 func (k *simKubelet) sync(pod *simPod, cache *podCache) {
 	if pod.dir == 0 {
 		k.w.inodes++
 		pod.dir = k.w.inodes
 	}
-	pod.volume = true
+	pod.volume, pod.cgroup = true, !pod.noCgroup
 	if len(cache.sandboxes) == 0 || cache.sandboxes[0].GetState() != ready {
 		k.newSandbox(pod, cache)
 		return
@@ -226,14 +218,7 @@ func (k *simKubelet) sync(pod *simPod, cache *podCache) {
 	initialized := slices.ContainsFunc(cache.containers, func(s *runtimeapi.ContainerStatus) bool {
 		return cache.sandboxOf[s.GetId()] == sandbox && slices.Contains(pod.spec.Main, s.GetMetadata().GetName())
 	})
-	for _, name := range pod.spec.Init {
-		s := cache.latest(name)
-		if initialized || s.GetState() == exited && s.GetExitCode() == 0 {
-			continue
-		}
-		if s.GetState() != running {
-			k.launch(pod, sandbox, name)
-		}
+	if !k.initialize(pod, cache, sandbox, initialized) {
 		return
 	}
 	for _, name := range pod.spec.Main {
@@ -245,17 +230,37 @@ func (k *simKubelet) sync(pod *simPod, cache *podCache) {
 	}
 }
 
+// initialize starts the next init container, and each sidecar that is down. It reports whether the main containers'
+// turn has come. Like the kubelet, it takes any status of a container for proof that those before it have had theirs.
+func (k *simKubelet) initialize(pod *simPod, cache *podCache, sandbox string, initialized bool) bool {
+	for i, name := range pod.first {
+		s, sidecar := cache.latest(name), slices.Contains(pod.spec.Sidecars, name)
+		passed := initialized || slices.ContainsFunc(pod.first[i+1:], func(later string) bool { return cache.latest(later) != nil })
+		if sidecar && s.GetState() == running || !sidecar && (passed || s.GetState() == exited && s.GetExitCode() == 0) {
+			continue
+		}
+		if s.GetState() != running {
+			k.launch(pod, sandbox, name)
+		}
+		if !passed {
+			return false
+		}
+	}
+	return true
+}
+
 // replace stops a container for a new image, under any policy, and starts it again after a slow pull.
 func (k *simKubelet) replace(pod *simPod, sandbox string, s *runtimeapi.ContainerStatus) {
 	name := s.GetMetadata().GetName()
 	k.w.tell("%s: %s is stopped for a new image", pod.uid, name)
 	pod.newImage = false
-	k.w.stopIssued(s.GetId())
-	k.w.processes[s.GetId()].unprotected = true
-	if !k.w.processes[s.GetId()].alive() { // the cache is old, which only the grace allows for
+	p := k.w.processes[s.GetId()]
+	p.unprotected = true
+	k.preStop(p)
+	if p.ended && time.Since(p.endedAt) >= simGrace { // the cache is old, which only the grace allows for
 		pod.excused, pod.reclaimed = true, false
 	}
-	if _, err := k.StopContainer(k.ctx, &runtimeapi.StopContainerRequest{ContainerId: s.GetId()}); err == nil && k.w.sleep(k.ctx, k.w.upTo("pull", 15*time.Second)) {
+	if k.stop(p) && k.w.sleep(k.ctx, k.w.upTo("pull", 15*time.Second)) {
 		k.launch(pod, sandbox, name)
 	}
 }
@@ -266,11 +271,11 @@ func (k *simKubelet) newSandbox(pod *simPod, cache *podCache) {
 	if len(cache.sandboxes) > 0 {
 		config.Metadata.Attempt = cache.sandboxes[0].GetMetadata().GetAttempt() + 1
 	}
-	if !k.stopAll(cache) || pod.spec.Policy == state.Never && len(cache.sandboxes) > 0 && len(cache.containers) > 0 {
+	if !k.stopAll(pod, cache) || pod.spec.Policy == state.Never && len(cache.sandboxes) > 0 && len(cache.containers) > 0 {
 		return
 	}
 	for _, s := range cache.containers {
-		if slices.Contains(pod.spec.Init, s.GetMetadata().GetName()) && !k.remove(s.GetId()) {
+		if slices.Contains(pod.first, s.GetMetadata().GetName()) && !k.remove(s.GetId()) {
 			return
 		}
 	}
@@ -284,9 +289,11 @@ func (k *simKubelet) launch(pod *simPod, sandbox, name string) {
 		PodSandboxId: sandbox, Config: &runtimeapi.ContainerConfig{Metadata: &runtimeapi.ContainerMetadata{Name: name, Attempt: pod.attempts}, Labels: labels(pod.uid)},
 	})
 	if err == nil {
-		id := reply.GetContainerId()
-		k.w.processes[id] = &process{id: id, pod: pod, life: pod.life, sandbox: sandbox, name: name}
-		_, err = k.StartContainer(k.ctx, &runtimeapi.StartContainerRequest{ContainerId: id})
+		p := &process{id: reply.GetContainerId(), pod: pod, life: pod.life, boot: k.w.boots, sandbox: sandbox, name: name}
+		k.w.processes[p.id] = p
+		if _, err = k.StartContainer(k.ctx, &runtimeapi.StartContainerRequest{ContainerId: p.id}); err == nil {
+			k.postStart(p)
+		}
 	}
 	k.answered(pod, name, err)
 }
@@ -294,6 +301,9 @@ func (k *simKubelet) launch(pod *simPod, sandbox, name string) {
 func (k *simKubelet) answered(pod *simPod, what string, err error) {
 	if err != nil && k.ctx.Err() == nil {
 		k.w.tell("%s: %s failed: %v", pod.uid, what, err)
+	}
+	if status.Code(err) == codes.FailedPrecondition {
+		k.w.refused(pod, what)
 	}
 }
 
@@ -310,7 +320,7 @@ func (k *simKubelet) remove(id string) bool {
 func (k *simKubelet) collect(keepNone bool) {
 	sandboxes, containers, _ := k.list(nil)
 	for _, c := range containers {
-		if pod := k.w.pod(c.GetLabels()[cri.UIDLabel]); c.GetState() == exited && (keepNone || pod.deleted) {
+		if pod := k.w.pod(c.GetLabels()[cri.UIDLabel]); c.GetState() == exited && keepNone || c.GetState() != running && pod.deleted {
 			k.remove(c.GetId())
 		}
 	}

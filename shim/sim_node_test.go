@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"path"
 	"reflect"
@@ -26,6 +27,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
@@ -58,7 +60,9 @@ type world struct {
 	// reserved has the sandboxes that are being made. A runtime makes no second of a name meanwhile.
 	reserved map[string]bool
 	proxy    *simProxy // nil while it is down
-	observe  bool
+	// served means that a proxy has run since the boot.
+	served  bool
+	observe bool
 	// noLoops leaves the proxy to learn and act only in calls.
 	noLoops bool
 
@@ -139,9 +143,15 @@ type simProxy struct {
 	alive   context.Context
 	kill    context.CancelFunc
 	callers map[state.Caller]bool
+	crashed time.Time
+	// realExecutors has those that the simulated ones replace.
+	realExecutors map[state.Action]reconcile.Executor
 }
 
-const simGrace = 2 * time.Second
+const (
+	simGrace                      = 2 * time.Second
+	shortestCommit, longestCommit = 20 * time.Millisecond, 120 * time.Millisecond
+)
 
 func (w *world) startProxy() {
 	if w.proxy != nil {
@@ -154,13 +164,17 @@ func (w *world) startProxy() {
 	ledger := store.On(simDisk{p}, cfg.Policy(), cfg.Log)
 	p.Server = assemble(cfg, ledger, p, w.journal)
 	p.serving = p.alive
+	if w.served {
+		p.lost(state.Trace{Verb: state.Serve}) // as New does
+	}
 	p.observer.Look = func() (observe.Looker, func()) { return p.observeNode, func() {} }
 	p.observer.Search = p.searchNode
 	nothing := func(context.Context, *state.Pod, state.Work) ([]reconcile.Item, error) { return nil, nil }
+	p.realExecutors = maps.Clone(p.reconciler.Executors)
 	maps.Copy(p.reconciler.Executors, map[state.Action]reconcile.Executor{
-		state.RemoveRemnants: nothing, state.ClearDirectory: nothing, state.RemoveCgroup: nothing, state.TearDownVolumes: p.findVolume,
+		state.RemoveRemnants: nothing, state.ClearDirectory: nothing, state.TearDownVolumes: p.findVolume, state.RemoveCgroup: p.findCgroup,
 	})
-	w.proxy = p
+	w.proxy, w.served = p, true
 	w.unlocked(p.observer.RefreshAll)
 	for _, loop := range []func(context.Context){p.observer.KeepListing, p.observer.KeepLooking, p.reconciler.Run} {
 		if !w.noLoops {
@@ -194,13 +208,14 @@ func (w *world) crashProxy() {
 	if w.proxy != nil {
 		w.tell("the proxy crashes")
 		w.proxy.kill()
-		w.proxy = nil
+		w.proxy.crashed, w.proxy = time.Now(), nil
 	}
 }
 
 func (w *world) sourceChanged() {
 	for _, pod := range w.pods {
 		if p, listed := w.proxy, w.apiSynced && pod.listing != nil && !pod.listing.Mirror; p != nil {
+			w.show(pod, w.hasProcess(pod, "", func(p *process) bool { return p.ran }))
 			w.unlocked(func() {
 				if listed {
 					p.observer.Track(pod.uid)
@@ -224,7 +239,7 @@ func (d simDisk) Commit(changes map[string][]byte, _ func() map[string][]byte) (
 	w := d.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.sleep(d.alive, 20*time.Millisecond+w.upTo("commit", 100*time.Millisecond)) {
+	if !w.sleep(d.alive, shortestCommit+w.upTo("commit", longestCommit-shortestCommit)) {
 		return false, d.alive.Err()
 	}
 	maps.Copy(w.disk, changes)
@@ -271,20 +286,35 @@ func (p *simProxy) searchNode(_ context.Context, pod *state.Pod, id string) stat
 	return state.Processes{InPod: true}
 }
 
-func (p *simProxy) findVolume(_ context.Context, pod *state.Pod, _ state.Work) ([]reconcile.Item, error) {
+func (p *simProxy) findVolume(_ context.Context, known *state.Pod, _ state.Work) ([]reconcile.Item, error) {
 	p.w.mu.Lock()
 	defer p.w.mu.Unlock()
-	if !p.w.pod(pod.UID()).volume {
-		return nil, nil
+	if p.w.rootUnreadable {
+		return nil, fs.ErrPermission
 	}
-	return []reconcile.Item{{Holding: state.Holding{Name: "scratch"}, Release: func(context.Context) error {
+	pod := p.w.pod(known.UID())
+	return p.item(pod.volume, state.Holding{Name: "scratch", Mounted: true}, func() { p.w.volumeReleased(pod) }), nil
+}
+
+func (p *simProxy) findCgroup(_ context.Context, known *state.Pod, _ state.Work) ([]reconcile.Item, error) {
+	p.w.mu.Lock()
+	defer p.w.mu.Unlock()
+	pod := p.w.pod(known.UID())
+	return p.item(pod.cgroup, state.Holding{Name: "cgroup"}, func() { p.w.cgroupReleased(pod) }), nil
+}
+
+func (p *simProxy) item(exists bool, h state.Holding, release func()) []reconcile.Item {
+	if !exists {
+		return nil
+	}
+	return []reconcile.Item{{Holding: h, Release: func(context.Context) error {
 		p.w.mu.Lock()
 		defer p.w.mu.Unlock()
 		if p.alive.Err() == nil {
-			p.w.volumeReleased(p.w.pod(pod.UID()))
+			release()
 		}
 		return nil
-	}}}, nil
+	}}}
 }
 
 func wireOf(message any) []byte {
@@ -400,6 +430,8 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 	switch {
 	case fate == 0:
 		delay = w.upTo(key, 25*time.Second)
+	case fate >= 5 && fate < 10 && method == "StartContainer": // time for its caller to leave
+		delay = w.upTo(key, 8*time.Second)
 	case fate == 1 && changes:
 		w.crashProxy()
 	case fate == 2 && method == "StartContainer":
@@ -408,7 +440,7 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 		fate, delay = 3, w.upTo(key, 3*time.Second)
 	}
 	if !w.sleep(ctx, delay) {
-		if changes && w.draw(key, 2) == 0 && fate != 3 {
+		if changes && w.draw(key, 2) == 0 && fate != 3 && rejection == nil {
 			_ = w.execute(method, id, wire, &[]byte{})
 		}
 		w.unanswered(method, id)
@@ -419,6 +451,9 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 	}
 	if rejection != nil {
 		return true, rejection
+	}
+	if p := w.processes[id]; p != nil && method == "StartContainer" && p.starter.Err() != nil {
+		w.carried(p)
 	}
 	if err = w.execute(method, id, wire, reply); fate == 4 {
 		w.unanswered(method, id)
@@ -441,8 +476,11 @@ func (w *world) execute(method, id string, wire []byte, reply any) error {
 	if err != nil {
 		return err
 	}
-	if method == "RunPodSandbox" {
-		w.sandboxRan(answer.(*runtimeapi.RunPodSandboxResponse).GetPodSandboxId())
+	switch answer := answer.(type) {
+	case *runtimeapi.RunPodSandboxResponse:
+		w.sandboxRan(answer.GetPodSandboxId())
+	case *runtimeapi.ExecSyncResponse:
+		answer.ExitCode = w.runHook(w.processes[id], wire)
 	}
 	return decodeInto(reply, wireOf(answer))
 }
@@ -464,8 +502,14 @@ func (w *world) client(caller state.Caller, direct bool) runtimeapi.RuntimeServi
 
 func (c simClient) Invoke(ctx context.Context, method string, req, reply any, _ ...grpc.CallOption) (err error) {
 	w, p := c.w, c.w.proxy
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
+	if _, hook := req.(*runtimeapi.ExecSyncRequest); !hook {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, 20*time.Second)
+		defer cancel()
+	}
+	if start, ok := req.(*runtimeapi.StartContainerRequest); ok {
+		w.processes[start.GetContainerId()].starter = ctx
+	}
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -491,6 +535,10 @@ func (c simClient) Invoke(ctx context.Context, method string, req, reply any, _ 
 	}
 	if r, ok := reply.(*runtimeapi.ContainerStatusResponse); ok && err == nil {
 		w.shown(r.GetStatus())
+	} else if r, ok := req.(*runtimeapi.RunPodSandboxRequest); ok && err == nil {
+		w.show(w.pod(r.GetConfig().GetMetadata().GetUid()), true)
+	} else if r, ok := req.(*runtimeapi.CreateContainerRequest); ok && err == nil {
+		w.show(w.pod(r.GetConfig().GetLabels()[cri.UIDLabel]), true)
 	}
 	return err
 }

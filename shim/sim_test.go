@@ -20,11 +20,10 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first")
 )
 
-// TestSimulation plays seeded histories of four pods. It checks that a finished
-// container never runs again where that is promised; that no result is false or
-// changes; that a pod that runs is active; that nothing is reclaimed from one that
-// runs, or will; and that in the end each pod that ought to run does, none hangs, and each
-// that is over is reclaimed.
+// TestSimulation plays seeded histories of four pods. It checks that a finished container never
+// runs again where that is promised; that no result is false or changes; that no init container,
+// hook or grace period is skipped; that nothing is reclaimed from a pod that runs, or will; and that
+// in the end each container that ought to run does, no pod hangs, and each that is over is reclaimed.
 func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*histories && !t.Failed(); seed++ {
 		simulate(t, seed, func(w *world) {
@@ -40,7 +39,6 @@ func TestSimulation(t *testing.T) {
 			}
 			for range 50 {
 				w.pass(w.upTo("pause", 4*time.Second))
-				w.expectRunningPodsActive()
 				w.happen()
 			}
 			w.tell("all is well from here on")
@@ -50,8 +48,13 @@ func TestSimulation(t *testing.T) {
 			}
 			w.startProxy()
 			w.sourceChanged()
+			if w.kubelet == nil {
+				w.pass(settleTime)
+				w.expectGivenBack()
+			}
 			w.startKubelet(false, false)
-			w.pass(75 * time.Second)
+			w.pass(settleTime)
+			w.expectGivenBack()
 			w.expectSettled()
 		})
 	}
@@ -84,9 +87,22 @@ func (w *world) addPod(uid string) {
 		Policy: pick(w, []state.RestartPolicy{state.Always, state.OnFailure, state.Never, state.Never}),
 		Init:   []string{"init"}[:w.draw("init", 3)/2], Main: []string{"a", "b"}[:1+w.draw("main", 2)],
 	}}
+	pod.spec.Sidecars = []string{"sidecar"}[:w.draw("sidecar", 5)/3]
+	if pod.first = slices.Concat(pod.spec.Init, pod.spec.Sidecars); w.draw("order", 2) == 0 {
+		slices.Reverse(pod.first)
+	}
+	for _, name := range slices.Concat(pod.spec.Sidecars, pod.spec.Main) {
+		if w.draw("postStart", 3) == 0 {
+			pod.spec.PostStart = append(pod.spec.PostStart, name)
+		}
+		if w.draw("preStop", 3) == 0 {
+			pod.preStop = append(pod.preStop, name)
+		}
+	}
 	pod.staleMirror = pod.origin != state.FromAPI && pod.spec.Policy == state.Always && w.draw("mirror", 3) == 0
 	w.pods = append(w.pods, pod)
-	w.tell("%s is from %s: %+v, stale mirror: %t, no cgroup: %t", uid, pod.origin, pod.spec, pod.staleMirror, pod.noCgroup)
+	w.tell("%s is from %s: %+v, first: %v, preStop: %v, stale mirror: %t, no cgroup: %t",
+		uid, pod.origin, pod.spec, pod.first, pod.preStop, pod.staleMirror, pod.noCgroup)
 	pod.list("")
 }
 
@@ -201,6 +217,7 @@ func (w *world) deleteOrRestore(pod *simPod) {
 		w.tell("%s: its manifest returns", pod.uid)
 		pod.deleted, pod.reclaimed, pod.excused = false, false, w.kubelet != nil && w.kubelet.direct
 		pod.life++
+		pod.specShown, pod.dirShown = showing{}, showing{}
 		pod.list("")
 	}
 	w.sourceChanged()
@@ -211,6 +228,7 @@ func (w *world) reboot() {
 	w.killKubelet()
 	w.pass(time.Millisecond)
 	w.boots++
+	w.served = false
 	if w.draw("wipe", 2) == 0 {
 		w.tell("the node reboots, and the runtime keeps its records")
 		for _, p := range w.processesThat((*process).alive) {
@@ -224,7 +242,7 @@ func (w *world) reboot() {
 	}
 	w.tell("the node reboots, and the runtime is wiped")
 	for _, p := range w.processesThat((*process).alive) {
-		p.ended, p.exitCode = true, -1
+		p.ended, p.endedAt, p.exitCode = true, time.Now(), -1
 	}
 	w.runtime.Lose()
 }

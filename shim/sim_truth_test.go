@@ -14,11 +14,14 @@ import (
 )
 
 // This file keeps what really happened on the simulated node, and holds the proxy to its promises by that.
+// No verdict rests on the ledger.
 
 type simPod struct {
 	uid    string
 	origin state.Origin
 	spec   state.Spec
+	// first has the init containers and the sidecars, in order. preStop names the containers that have that hook.
+	first, preStop []string
 	// staleMirror has the source say Never, whatever the policy is.
 	staleMirror bool
 	// noCgroup leaves a search for the pod's processes nowhere to look.
@@ -29,7 +32,10 @@ type simPod struct {
 	life                        int
 	attempts                    uint32
 	deleted, apiEnded, newImage bool
-	volume                      bool
+	// The kubelet makes both, and leaves the cgroup for the proxy to remove.
+	volume, cgroup bool
+	// specShown and dirShown are of this life.
+	specShown, dirShown showing
 
 	// concluded is the kubelet's word, at its last sync, that the pod has ended.
 	concluded bool
@@ -44,10 +50,17 @@ type simPod struct {
 type process struct {
 	id, sandbox, name string
 	pod               *simPod
-	life              int
+	life, boot        int
 
 	ran, ended bool
+	endedAt    time.Time
 	exitCode   int32
+	// starter is the context of the call that starts it.
+	starter context.Context
+	// hooks counts those that have reached the runtime.
+	hooks int
+	// stopLost means that the kubelet's last stop of it was lost with the proxy.
+	stopLost bool
 	// startInDoubt means that the answer to its start did not arrive.
 	startInDoubt bool
 	// stopIssued means that a stop may have been what ended it.
@@ -61,6 +74,11 @@ type process struct {
 }
 
 func (p *process) alive() bool { return p != nil && p.ran && !p.ended }
+
+func (p *process) isSidecar() bool { return slices.Contains(p.pod.spec.Sidecars, p.name) }
+
+// works reports whether the container runs, and is one for whose sake the sidecars do.
+func (p *process) works() bool { return p.alive() && !p.isSidecar() }
 
 // final reports whether the container must never run again.
 func (p *process) final() bool {
@@ -122,6 +140,16 @@ func (w *world) started(p *process) {
 	if pod.reclaimed && !pod.staleMirror && !pod.deleted && !pod.apiEnded {
 		w.failf("%s: container %s runs in a pod that has lost its volume", pod.uid, p.name)
 	}
+	for _, name := range pod.first {
+		if name == p.name {
+			break
+		}
+		if !w.hasProcess(pod, name, func(o *process) bool {
+			return o.sandbox == p.sandbox && o.ran && (o.isSidecar() || o.ended && o.exitCode == 0)
+		}) {
+			w.failf("%s: %s runs in a sandbox in which %s was skipped", pod.uid, p.name, name)
+		}
+	}
 	p.ran = true
 	if slices.Contains(pod.spec.Init, p.name) {
 		w.act(func() {
@@ -131,10 +159,28 @@ func (w *world) started(p *process) {
 	}
 }
 
+// carried is a start that the runtime was left to finish after its caller had gone.
+func (w *world) carried(p *process) {
+	w.tell("%s: the start of %s (%.6s) is carried through", p.pod.uid, p.name, p.id)
+	switch {
+	case slices.Contains(p.pod.spec.PostStart, p.name):
+		w.failf("%s: %s was carried through, and nobody runs its postStart hook", p.pod.uid, p.name)
+	case w.observe || p.pod.spec.Policy != state.Never && !p.pod.staleMirror:
+		w.failf("%s: %s was carried through for no reason", p.pod.uid, p.name)
+	}
+}
+
+// refused is the proxy's no to the kubelet's call for a container.
+func (w *world) refused(pod *simPod, name string) {
+	if slices.Contains(pod.spec.Sidecars, name) && w.hasProcess(pod, "", (*process).works) {
+		w.failf("%s: sidecar %s was refused while the pod's work runs", pod.uid, name)
+	}
+}
+
 func (w *world) end(p *process, code int32) {
 	if p.alive() {
 		w.tell("%s: %s (%.6s) ends with code %d", p.pod.uid, p.name, p.id, code)
-		p.ended, p.exitCode = true, code
+		p.ended, p.endedAt, p.exitCode = true, time.Now(), code
 		w.runtime.Exit(p.id, code)
 	}
 }
@@ -153,13 +199,24 @@ func (w *world) sandboxRan(id string) {
 
 // arrived sees each call reach the runtime.
 func (w *world) arrived(method, id string, byProxy bool) {
+	for _, p := range w.processesUnder(id) {
+		if method == "ExecSync" {
+			p.hooks++
+		} else if strings.HasPrefix(method, "Stop") && p.stopLost && p.alive() && w.record(p.id) != nil {
+			w.failf("%s: %s is killed with no grace, as its stop was lost with the proxy", p.pod.uid, p.name)
+		}
+	}
 	if !byProxy || !strings.HasPrefix(method, "Stop") && !strings.HasPrefix(method, "Remove") {
 		return
 	}
 	for _, p := range w.processesUnder(id) {
-		if sandbox, _ := w.runtime.PodSandboxStatus(context.Background(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: p.sandbox}); p.id == id &&
-			!p.ran && sandbox.GetStatus().GetState() != ready && !w.observe {
+		sandbox, _ := w.runtime.PodSandboxStatus(context.Background(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: p.sandbox})
+		up := sandbox != nil && sandbox.GetStatus().GetState() == ready
+		if p.id == id && !p.ran && !up && !w.observe {
 			continue // it can never start
+		}
+		if up {
+			w.expectGraceOver(p.pod, method)
 		}
 		if w.expectReclaimable(p.pod, method); strings.HasPrefix(method, "Remove") && !p.pod.deleted && p.life == p.pod.life {
 			w.failf("%s: the proxy removed a record that a stock node keeps", p.pod.uid)
@@ -169,9 +226,34 @@ func (w *world) arrived(method, id string, byProxy bool) {
 
 func (w *world) volumeReleased(pod *simPod) {
 	if pod.volume {
-		w.tell("%s: its volume is reclaimed", pod.uid)
-		w.expectReclaimable(pod, "its volume")
+		w.released(pod, "its volume")
 		pod.volume, pod.reclaimed = false, true
+	}
+}
+
+func (w *world) cgroupReleased(pod *simPod) {
+	if pod.cgroup {
+		if w.released(pod, "its cgroup"); pod.volume {
+			w.failf("%s: its cgroup is removed while its volume is mounted", pod.uid)
+		}
+		pod.cgroup = false
+	}
+}
+
+func (w *world) released(pod *simPod, what string) {
+	w.tell("%s: %s is reclaimed", pod.uid, what)
+	w.expectReclaimable(pod, what)
+	w.expectGraceOver(pod, what)
+	// A pod whose manifest has returned has nothing of its new life until it has a directory.
+	if pod.origin != state.FromAPI && !pod.deleted && (pod.dir != 0 || pod.life == 0) {
+		w.failf("%s: reclaimed from a static pod that still exists: %s", pod.uid, what)
+	}
+}
+
+// expectGraceOver checks that the kubelet had its time, which cannot have begun while a container ran.
+func (w *world) expectGraceOver(pod *simPod, what string) {
+	if !pod.excused && w.hasProcess(pod, "", func(p *process) bool { return p.ended && time.Since(p.endedAt) < simGrace }) {
+		w.failf("%s: reclaimed within the grace after a container's end: %s", pod.uid, what)
 	}
 }
 
@@ -179,23 +261,13 @@ func (w *world) expectReclaimable(pod *simPod, what string) {
 	switch {
 	case w.observe:
 		w.failf("%s: reclaimed in observe mode: %s", pod.uid, what)
-	case w.hasProcess(pod, "", (*process).alive):
+	case w.hasProcess(pod, "", (*process).works):
 		w.failf("%s: reclaimed while a container runs: %s", pod.uid, what)
+	case w.hasProcess(pod, "", (*process).alive):
+		w.failf("%s: reclaimed while a sidecar runs: %s", pod.uid, what)
 	// A sandbox's own call follows a fan-out, which may have begun before that kubelet did.
 	case w.kubelet != nil && w.kubelet.direct && (!strings.HasSuffix(what, "Sandbox") || time.Since(w.kubelet.began) > 2*driver.FanOutWait):
 		w.failf("%s: reclaimed while the kubelet bypasses the proxy: %s", pod.uid, what)
-	}
-}
-
-// expectRunningPodsActive checks what keeps a pod's grace from beginning, and a cgroup that it shares from being removed.
-func (w *world) expectRunningPodsActive() {
-	for _, p := range w.processesThat((*process).alive) {
-		if w.proxy == nil || p.pod.excused {
-			continue
-		}
-		if known := w.proxy.ledger.Pod(p.pod.uid); known == nil || !known.Summary().Active {
-			w.failf("%s: %s runs, and the pod is not active", p.pod.uid, p.name)
-		}
 	}
 }
 
@@ -219,11 +291,7 @@ func (w *world) collected(id string) {
 		return
 	}
 	w.tell("%s: the kubelet removes %s (%.6s)", p.pod.uid, p.name, id)
-	var known *state.Pod
-	if w.proxy != nil {
-		known = w.proxy.ledger.Pod(p.pod.uid)
-	}
-	if known == nil || known.Summary().RestartPolicy != p.pod.spec.Policy || p.stopIssued || !p.shown {
+	if !p.pod.specShown.binds() || p.stopIssued || !p.shown {
 		p.unprotected = true
 	}
 }
@@ -241,31 +309,5 @@ func (w *world) shown(s *runtimeapi.ContainerStatus) {
 		p.shown = true
 	case p.shown || s.GetExitCode() != 255:
 		w.failf("%s: %s ended with code %d, and is shown with %d", p.pod.uid, p.name, p.exitCode, s.GetExitCode())
-	}
-}
-
-// expectSettled checks a node on which nothing has gone wrong for a while.
-func (w *world) expectSettled() {
-	for _, pod := range w.pods {
-		if pod.deleted {
-			if p := w.proxy.ledger.Pod(pod.uid); p != nil && !w.observe && !pod.noCgroup && p.Summary().Gone && !p.Summary().Reclaimed && !w.hasProcess(pod, "", (*process).alive) {
-				w.failf("%s is gone and not reclaimed: %v", pod.uid, p.Summary().Holds)
-			}
-			continue
-		}
-		begun := w.hasProcess(pod, "", func(p *process) bool { return p.ran || p.startInDoubt || w.record(p.id) != nil })
-		for _, name := range pod.spec.Main {
-			succeeded := w.hasProcess(pod, name, func(p *process) bool { return p.ended && p.exitCode == 0 })
-			ought := pod.spec.Policy == state.Always || pod.spec.Policy == state.OnFailure && !succeeded || !begun
-			if ought && !w.hasProcess(pod, name, (*process).alive) {
-				w.failf("%s: container %s ought to run and does not", pod.uid, name)
-			}
-		}
-		if !pod.concluded && !w.observe && !pod.noCgroup && !w.hasProcess(pod, "", (*process).alive) {
-			w.failf("%s hangs: nothing of it runs, and the kubelet has not ended it", pod.uid)
-		}
-		if pod.apiEnded && pod.volume && !w.observe && !pod.noCgroup && !w.hasProcess(pod, "", (*process).alive) {
-			w.failf("%s has ended and keeps its volume: %v", pod.uid, w.proxy.ledger.Pod(pod.uid).Summary().Holds)
-		}
 	}
 }

@@ -134,6 +134,16 @@ func (r *Runtime) StopContainer(_ context.Context, req *runtimeapi.StopContainer
 	return &runtimeapi.StopContainerResponse{}, nil
 }
 
+// ExecSync runs nothing, and succeeds in a container that runs.
+func (r *Runtime) ExecSync(_ context.Context, req *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c := r.containers[req.GetContainerId()]; c == nil || c.State != runtimeapi.ContainerState_CONTAINER_RUNNING {
+		return nil, status.Errorf(codes.Unknown, "container %q does not run", req.GetContainerId())
+	}
+	return &runtimeapi.ExecSyncResponse{}, nil
+}
+
 func (r *Runtime) RemoveContainer(_ context.Context, req *runtimeapi.RemoveContainerRequest) (*runtimeapi.RemoveContainerResponse, error) {
 	r.Lose(req.GetContainerId())
 	return &runtimeapi.RemoveContainerResponse{}, nil
