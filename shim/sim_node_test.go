@@ -430,7 +430,7 @@ func (w *world) callRuntime(ctx context.Context, method string, req, reply any, 
 	switch {
 	case fate == 0:
 		delay = w.upTo(key, 25*time.Second)
-	case fate >= 5 && fate < 10 && method == "StartContainer": // time for its caller to leave
+	case fate >= 20 && method == "StartContainer", fate >= 10 && method == "StopContainer": // time for its caller or the proxy to die
 		delay = w.upTo(key, 8*time.Second)
 	case fate == 1 && changes:
 		w.crashProxy()

@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -20,6 +21,12 @@ func (w *world) mayRun(pod *simPod) bool {
 		unproven := pod.noCgroup && (p.ran || p.startInDoubt) && !p.shown && p.boot == w.boots && w.record(p.id) == nil
 		return p.pod == pod && (p.alive() || unproven)
 	})) > 0
+}
+
+// hasContainers asks the runtime, which also has those whose creation the kubelet never heard of.
+func (w *world) hasContainers(pod *simPod) bool {
+	reply, _ := w.runtime.ListContainers(context.Background(), &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{LabelSelector: labels(pod.uid)}})
+	return len(reply.GetContainers()) > 0
 }
 
 // finished reports whether each main container has ended for good, by itself, and with a result that the proxy could read.
@@ -47,7 +54,7 @@ func (w *world) expectGivenBack() {
 			w.failf("%s is over and keeps its cgroup", pod.uid)
 		case slices.ContainsFunc(sandboxes, func(s *runtimeapi.PodSandbox) bool { return s.GetState() == ready }):
 			w.failf("%s is over and keeps a ready sandbox", pod.uid)
-		case gone && (len(sandboxes) > 0 || w.hasProcess(pod, "", func(p *process) bool { return w.record(p.id) != nil })):
+		case gone && (len(sandboxes) > 0 || w.hasContainers(pod)):
 			w.failf("%s is deleted and keeps its records", pod.uid)
 		}
 	}
@@ -63,7 +70,7 @@ func (w *world) expectSettled() {
 		if pod.deleted {
 			continue
 		}
-		begun := w.hasProcess(pod, "", func(p *process) bool { return p.ran || p.startInDoubt || w.record(p.id) != nil })
+		begun := w.hasContainers(pod) || w.hasProcess(pod, "", func(p *process) bool { return p.ran || p.startInDoubt })
 		for _, name := range pod.spec.Main {
 			succeeded := w.hasProcess(pod, name, func(p *process) bool { return p.ended && p.exitCode == 0 })
 			ought := pod.spec.Policy == state.Always || pod.spec.Policy == state.OnFailure && !succeeded || !begun

@@ -197,7 +197,8 @@ func (w *world) prune(direct bool) {
 		}
 	}
 	for _, s := range w.sandboxes("") {
-		if s.GetState() == ready || slices.ContainsFunc(w.processesUnder(s.GetId()), func(p *process) bool { return w.record(p.id) != nil }) {
+		left, _ := w.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{PodSandboxId: s.GetId()}})
+		if s.GetState() == ready || len(left.GetContainers()) > 0 {
 			continue
 		}
 		if direct {
