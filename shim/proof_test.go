@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
@@ -41,6 +42,17 @@ func TestNothingIsReclaimedWhileAKubeletBypassesTheProxy(t *testing.T) {
 		s.expectReclaimed("on the API server's word", false)
 		s.killKubelet()
 		s.expectReclaimed("once it has stopped", true)
+	})
+}
+
+func TestAReleaseThatIsNotConfirmedWaits(t *testing.T) {
+	playScene(t, podWith(state.Never, "main"), func(s *scene) {
+		s.begin("main")
+		s.finish("main", 0)
+		s.answer("ListContainers", 0, errBusy)
+		s.expectReclaimed("while the runtime lists nothing", false)
+		s.beforeRuntime = nil
+		s.expectReclaimed("once it does", true)
 	})
 }
 
@@ -171,6 +183,26 @@ func TestAnExitAfterAFailedStopIsItsOwnOnlyIfTheRuntimeRejectedTheStop(t *testin
 			})
 		})
 	}
+}
+
+func TestAnExitAfterAnUnansweredFanOutIsNotItsOwnThoughTheSandboxsStopIsRejected(t *testing.T) {
+	playScene(t, podWith(state.OnFailure, "main", "sibling"), func(s *scene) {
+		s.begin("main", "sibling")
+		s.beforeRuntime = func(method, _ string) (time.Duration, error) {
+			switch method {
+			case "StopContainer":
+				return time.Hour, errBusy
+			case "StopPodSandbox":
+				return 0, errBusy
+			}
+			return 0, nil
+		}
+		_, err := s.as(s.theKubelet()).StopPodSandbox(s.ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: s.sandbox})
+		s.expect("the stop is rejected", status.Code(errBusy), status.Code(err))
+		s.expect("meanwhile", "main sibling", s.sees(crictl))
+		s.finish("main", 0) // as it would on the signal of a stop that came late
+		s.must(s.create(s.as(s.theKubelet()), "main"))
+	})
 }
 
 // refusals has a caller read every status after each refusal, and ask again up to ten times.

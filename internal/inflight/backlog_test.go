@@ -33,7 +33,7 @@ func TestAConnectionThatWaitsAtAnEarlierListenerIsAccepted(t *testing.T) {
 		conn, err := listener.Accept()
 		must(t, err)
 		if got, _ := io.ReadAll(conn); string(got) != want || len(others) != 1 {
-			t.Errorf("want connection %s, got %q, beside %d other sockets", want, got, len(others))
+			t.Fatalf("want connection %s, got %q, beside %d other sockets", want, got, len(others))
 		}
 		must(t, conn.Close())
 	}
