@@ -3,24 +3,26 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // mutant is one change, and the tests that must catch it.
 type mutant struct {
 	name, file string
-	// from must be in the file exactly once.
+	// from must be in the file exactly once, in the body of a function.
 	from, to string
 	caughtBy tests
 }
@@ -47,83 +49,106 @@ func run(pattern string) error {
 		return fmt.Errorf("no name matches %q", pattern)
 	}
 	began := time.Now()
-	if err := checkUnchanged(chosen); err != nil {
+	sources, err := weave(chosen)
+	if err != nil {
 		return err
 	}
-	missed := 0
-	for _, m := range chosen {
-		if by, err := m.try(); err != nil {
-			missed++
-			fmt.Printf("FAIL    %s: %v\n", m.name, err)
-		} else {
-			fmt.Printf("caught  %s (%s)\n", m.name, by)
-		}
+	dir, err := os.MkdirTemp("", "mutants")
+	if err != nil {
+		return err
 	}
-	if missed > 0 {
+	defer os.RemoveAll(dir)
+	b := binaries(dir)
+	if err := b.build(sources, chosen); err != nil {
+		return err
+	}
+	if err := b.checkUnchanged(chosen); err != nil {
+		return err
+	}
+	if missed := b.try(chosen); missed > 0 {
 		return fmt.Errorf("%d of %d were not caught", missed, len(chosen))
 	}
 	fmt.Printf("all %d were caught, in %s\n", len(chosen), time.Since(began).Round(time.Second))
 	return nil
 }
 
-// checkUnchanged runs the tests on the source as it is. One that fails anyway would seem to catch everything.
-func checkUnchanged(chosen []mutant) error {
-	passed := map[tests]bool{}
+// binaries is a folder with each package's tests, built with all the mutants in them.
+type binaries string
+
+func (b binaries) build(sources map[string][]byte, chosen []mutant) error {
+	overlay, err := writeOverlay(string(b), sources)
+	if err != nil {
+		return err
+	}
+	args := []string{"test", "-c", "-vet=off", "-ldflags=-s -w", "-overlay", overlay, "-o", string(b) + "/"}
 	for _, m := range chosen {
-		if passed[m.caughtBy] {
-			continue
+		if !slices.Contains(args, m.caughtBy.pkg) {
+			args = append(args, m.caughtBy.pkg)
 		}
-		failed, err := m.caughtBy.firstFailure()
-		if err != nil {
-			return err
-		}
-		if failed != "" {
-			return fmt.Errorf("%s fails with no mutant", failed)
-		}
-		passed[m.caughtBy] = true
+	}
+	if output, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("build the tests: %w\n%s", err, output)
 	}
 	return nil
 }
 
-// try returns the name of the test that caught the mutant.
-func (m mutant) try() (string, error) {
-	source, err := os.ReadFile(m.file)
-	if err != nil {
-		return "", err
+// inParallel does one for each core at a time, and returns the first error.
+func inParallel(chosen []mutant, do func(mutant) error) error {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, m := range chosen {
+		group.Go(func() error { return do(m) })
 	}
-	if n := bytes.Count(source, []byte(m.from)); n != 1 {
-		return "", fmt.Errorf("%s has %q %d times, and not once", m.file, m.from, n)
+	return group.Wait()
+}
+
+// checkUnchanged runs the tests with no mutant switched on. One that fails anyway would seem to catch everything.
+func (b binaries) checkUnchanged(chosen []mutant) error {
+	var distinct []mutant
+	for _, m := range chosen {
+		if !slices.ContainsFunc(distinct, func(d mutant) bool { return d.caughtBy == m.caughtBy }) {
+			distinct = append(distinct, m)
+		}
 	}
-	dir, err := os.MkdirTemp("", "mutant")
-	if err != nil {
-		return "", err
-	}
-	defer os.RemoveAll(dir)
-	changed, overlay := filepath.Join(dir, "mutant.go"), filepath.Join(dir, "overlay.json")
-	replace, _ := json.Marshal(map[string]map[string]string{"Replace": {m.file: changed}}) // strings always encode
-	source = bytes.Replace(source, []byte(m.from), []byte(m.to), 1)
-	if err := errors.Join(os.WriteFile(changed, source, 0o600), os.WriteFile(overlay, replace, 0o600)); err != nil {
-		return "", err
-	}
-	failed, err := m.caughtBy.firstFailure("-overlay", overlay)
-	if err == nil && failed == "" {
-		err = fmt.Errorf("it survives go test %s -run '%s'", m.caughtBy.pkg, m.caughtBy.run)
-	}
-	return failed, err
+	return inParallel(distinct, func(m mutant) error {
+		failed, err := b.firstFailure(m.caughtBy, "")
+		if failed != "" {
+			return fmt.Errorf("%s fails with no mutant", failed)
+		}
+		return err
+	})
+}
+
+// try prints each mutant's fate, and returns how many were not caught.
+func (b binaries) try(chosen []mutant) int32 {
+	var missed atomic.Int32
+	_ = inParallel(chosen, func(m mutant) error {
+		began := time.Now()
+		by, err := b.firstFailure(m.caughtBy, m.name)
+		if by == "" {
+			missed.Add(1)
+			fmt.Printf("FAIL    %s: %v\n", m.name, cmp.Or(err, fmt.Errorf("it survives the tests of %s with %q", m.caughtBy.pkg, m.caughtBy.flags())))
+		} else {
+			fmt.Printf("caught  %s (%s, %.1fs)\n", m.name, by, time.Since(began).Seconds())
+		}
+		return nil
+	})
+	return missed.Load()
 }
 
 var failure = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+)`)
 
-// firstFailure names the test that failed, or is empty if all passed. A build
-// that fails, or a run that ends with no test's verdict, is an error.
-func (t tests) firstFailure(flags ...string) (string, error) {
-	args := slices.Concat([]string{"test", "-vet=off", "-failfast", "-timeout=5m", "-run", t.run}, flags, []string{t.pkg})
-	output, err := exec.Command("go", args...).CombinedOutput()
+// firstFailure names the test that failed with this mutant switched on, or is
+// empty if all passed. A run that ends with no test's verdict is an error.
+func (b binaries) firstFailure(t tests, name string) (string, error) {
+	cmd := exec.Command(filepath.Join(string(b), filepath.Base(t.pkg)+".test"), append(t.flags(), "-test.failfast", "-test.timeout=5m")...)
+	cmd.Dir, cmd.Env = t.pkg, append(os.Environ(), switchVariable+"="+name)
+	output, err := cmd.CombinedOutput()
 	if err == nil {
 		return "", nil
 	}
 	if names := failure.FindAllSubmatch(output, -1); names != nil {
 		return string(names[len(names)-1][1]), nil // a subtest follows its parent
 	}
-	return "", fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, output)
+	return "", fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, output)
 }
