@@ -78,7 +78,7 @@ func (w *world) expectSettled() {
 				w.failf("%s: container %s ought to run and does not", pod.uid, name)
 			}
 		}
-		working := w.hasProcess(pod, "", func(p *process) bool { return p.works() && inSight(p) })
+		working := w.isWorking(pod)
 		for _, name := range pod.spec.Sidecars {
 			if working && !w.hasProcess(pod, name, (*process).alive) {
 				w.failf("%s: sidecar %s is left down while the pod's work runs", pod.uid, name)

@@ -170,9 +170,14 @@ func (w *world) carried(p *process) {
 	}
 }
 
+// isWorking leaves out a container that the runtime has forgotten, as the kubelet goes by a later run of it.
+func (w *world) isWorking(pod *simPod) bool {
+	return w.hasProcess(pod, "", func(p *process) bool { return p.works() && w.record(p.id) != nil })
+}
+
 // refused is the proxy's no to the kubelet's call for a container.
 func (w *world) refused(pod *simPod, name string) {
-	if slices.Contains(pod.spec.Sidecars, name) && w.hasProcess(pod, "", (*process).works) {
+	if slices.Contains(pod.spec.Sidecars, name) && w.isWorking(pod) {
 		w.failf("%s: sidecar %s was refused while the pod's work runs", pod.uid, name)
 	}
 }
