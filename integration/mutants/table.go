@@ -154,7 +154,7 @@ var mutants = []mutant{
 
 	// What the proxy does by itself, and when.
 	{"turn: none is scheduled", "state/next.go",
-		"s.turnAt = at\n", "\n", scripts},
+		"waits = append(waits, wait)", "", scripts},
 	{"turn: none comes at the end of the grace", "state/next.go",
 		"add(grace > 0, grace)", "", scripts},
 	{"turn: the grace ends early though something is left", "state/next.go",
