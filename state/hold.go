@@ -100,7 +100,7 @@ func (p *pod) whyUntouchable() Hold {
 
 // lastSidecar returns a sidecar that runs on in a finished pod, if nothing else runs.
 func (p *pod) lastSidecar() *Record {
-	if _, finished := p.specVerdict(); !finished || p.has(func(r *Record) bool { return r.MayRun() && !slices.Contains(p.Spec.Sidecars, r.Name) }) {
+	if _, finished := p.specVerdict(); !finished || p.has(func(r *Record) bool { return r.MayRun() && !p.isSidecar(r) }) {
 		return nil
 	}
 	return p.newest((*Record).MayRun)

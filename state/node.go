@@ -1,6 +1,9 @@
 package state
 
-import "regexp"
+import (
+	"regexp"
+	"slices"
+)
 
 // Observation is one look at the node, as far as it concerns one pod.
 // The zero value knows nothing.
@@ -128,4 +131,11 @@ func (o Observation) disowns(uid string) bool {
 // bypassing reports whether a kubelet may be acting on the pod behind the proxy's back.
 func (p *pod) bypassing() bool {
 	return p.owned() && p.node.Kubelet.State != KubeletStopped && p.node.Kubelet.State != KubeletConnected
+}
+
+func (p *pod) isInit(r *Record) bool { return p.Spec != nil && slices.Contains(p.Spec.Init, r.Name) }
+func (p *pod) isMain(r *Record) bool { return p.Spec != nil && slices.Contains(p.Spec.Main, r.Name) }
+
+func (p *pod) isSidecar(r *Record) bool {
+	return p.Spec != nil && slices.Contains(p.Spec.Sidecars, r.Name)
 }

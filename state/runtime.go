@@ -43,6 +43,10 @@ func (in Adopted) apply(s *step) {
 	r.cause = when(in.Stopped || status.State == Exited && s.owned() && s.node.Kubelet.State != KubeletStopped, stopped)
 	if in.Pod != nil && s.newestSandbox() == r {
 		s.identify(*in.Pod)
+		// What ran first in an earlier sandbox would make the kubelet skip it in this one.
+		s.retire(func(o *Record) bool {
+			return o.SandboxID != status.ID && !o.MayRun() && (s.isInit(o) || s.isSidecar(o))
+		})
 	}
 	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() && s.Restarts[status.Name] == (Restarted{}) {
 		s.noteRestarted(status.Name, Restarted{Failures: 1, Code: status.ExitCode})
@@ -249,7 +253,8 @@ func (s *step) lose(r *Record, proven bool, how string) {
 	}
 	s.disown(r)
 	switch {
-	case bypassed:
+	// A sandbox stays with a container that has run in it since.
+	case bypassed && !s.has(func(o *Record) bool { return o.SandboxID == r.ID && o.isRun() && o.presence != seenBeforeBypass }):
 		r.age = max(r.age, retired)
 		s.note(EventBypassed, "dropped "+r.String()+", lost while the proxy was bypassed")
 	case news && r.evidence && r.isCurrent() && !r.Hidden() && !s.deleted() && !s.awaitsStart(r) && !s.runsAgain(r):

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"slices"
 	"time"
 )
 
@@ -154,6 +153,3 @@ func (s *step) settleVisibility() {
 		}
 	}
 }
-
-func (p *pod) isInit(r *Record) bool { return p.Spec != nil && slices.Contains(p.Spec.Init, r.Name) }
-func (p *pod) isMain(r *Record) bool { return p.Spec != nil && slices.Contains(p.Spec.Main, r.Name) }

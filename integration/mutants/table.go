@@ -9,7 +9,7 @@ var (
 // flags gives the simulation more histories than it has by default, so that no mutant escapes by luck. It stops at the first that fails.
 func (t tests) flags() []string {
 	if t == simulation {
-		return []string{"-test.run", t.run, "-histories=100"}
+		return []string{"-test.run", t.run, "-histories=300"}
 	}
 	return []string{"-test.run", t.run}
 }
