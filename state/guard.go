@@ -53,6 +53,7 @@ func (s *step) runSandbox(c Call) {
 	s.untroubled = cmp.Or(when(first, Yes), No)
 	s.describe(c)
 	s.hideRemoved()
+	s.effects.NeedsSpec = s.Origin == FromAPI && s.Spec == nil && s.node.NodeUID == ""
 	// A new sandbox runs every init container again. Say that init2 is pruned while
 	// init1 runs for the second time: its old tombstone would make the kubelet skip it.
 	unseen := s.unseenBy(c.Caller)

@@ -17,3 +17,16 @@ func TestALookThatFailedDoesNotEndTheGrace(t *testing.T) {
 		t.Errorf("with the volumes unknown, the grace is over: %+v", work)
 	}
 }
+
+func TestOnlyAPodOfASourceThatIsDownNeedsItsSpec(t *testing.T) {
+	for name, c := range map[string]struct {
+		origin Origin
+		node   Observation
+		want   bool
+	}{"down": {FromAPI, Observation{}, true}, "synced": {FromAPI, Observation{NodeUID: "node"}, false}, "static": {"file", Observation{}, false}} {
+		run := CallBegan{Call{Verb: RunSandbox, Pod: Identity{Origin: c.origin}}}
+		if _, effects := Step(New("uid", epoch), Policy{}, c.node, run, epoch); effects.NeedsSpec != c.want {
+			t.Errorf("%s: want %t", name, c.want)
+		}
+	}
+}

@@ -43,6 +43,8 @@ type Effects struct {
 	// FanOut has the ids of the containers to stop or remove in parallel, before
 	// their sandbox's own call is forwarded.
 	FanOut []string
+	// NeedsSpec means that a pod of the API server's is starting while that source is down, as on a node that has just joined.
+	NeedsSpec bool
 	// Wake is the new [Work.At], if that has changed.
 	Wake time.Time
 

@@ -65,7 +65,7 @@ type APIServer struct {
 func NewAPIServer(kubeconfig, nodeName string, log *zap.Logger, changed func(uid string)) *APIServer {
 	silenceKlog()
 	a := &APIServer{
-		source:       source{name: "API server", log: log, changed: changed, backoff: backoffUpTo(5 * time.Second)},
+		source:       source{name: "API server", log: log, changed: changed, backoff: backoffUpTo(5 * time.Second), hurry: make(chan struct{}, 1)},
 		kubeconfig:   kubeconfig,
 		node:         nodeName,
 		watchTimeout: wait.Jitter(5*time.Minute, 1),
@@ -88,6 +88,14 @@ func (a *APIServer) Run(ctx context.Context) {
 func (a *APIServer) Refresh() {
 	select {
 	case a.refresh <- struct{}{}:
+	default:
+	}
+}
+
+// Hurry has a source that is down try again without its backoff. It never blocks.
+func (a *APIServer) Hurry() {
+	select {
+	case a.hurry <- struct{}{}:
 	default:
 	}
 }

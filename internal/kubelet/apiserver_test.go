@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -91,6 +92,18 @@ func TestAnOverloadedServerGetsOneConnectionAndLongerPauses(t *testing.T) {
 			})
 		}
 	}
+}
+
+// A node that has just joined starts its first pods while the source still waits out its backoff.
+func TestHurryEndsABackoff(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newPod("a", corev1.PodPending))
+	c.set(func() { c.refuse["node"] = http.StatusForbidden })
+	api, w := c.follow(func(api *APIServer) { api.backoff.Duration, api.backoff.Cap = time.Hour, time.Hour })
+	eventually(t, "it has failed", func() bool { _, err := api.Roster(); return !errors.Is(err, errNotSynced) })
+	c.putRight()
+	api.Hurry()
+	w.expect("changed() [a]")
 }
 
 func TestEachCauseGetsOneWarning(t *testing.T) {

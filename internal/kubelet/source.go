@@ -72,6 +72,7 @@ type source struct {
 	changed func(uid string)
 	backoff wait.Backoff
 	view    atomic.Pointer[view]
+	hurry   chan struct{} // ends a backoff; nil if nothing does
 
 	warned    string // the cause in the last warning, until the source recovers
 	announced bool   // the log's last word is that the source is synced
@@ -104,7 +105,12 @@ func (s *source) run(ctx context.Context, follow func(context.Context) *outage) 
 		}
 		if out != nil && ctx.Err() == nil {
 			s.fail(out)
-			clock.Sleep(ctx, out.retryAfter()+backoff.Step())
+			clock.Sleep(ctx, out.retryAfter())
+			select {
+			case <-ctx.Done():
+			case <-s.hurry:
+			case <-time.After(backoff.Step()):
+			}
 		}
 	}
 }

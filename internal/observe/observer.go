@@ -94,6 +94,9 @@ func (o *Observer) Step(uid string, in state.Input) (*state.Pod, state.Effects) 
 	if effects.Refusal != nil && effects.Refusal.ByAPI && o.API != nil {
 		o.API.Refresh()
 	}
+	if effects.NeedsSpec && o.API != nil {
+		o.API.Hurry()
+	}
 	if !effects.Wake.IsZero() {
 		o.Wake(uid, effects.Wake)
 	}
