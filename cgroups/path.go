@@ -38,7 +38,7 @@ func NamedFor(path, uid string) bool {
 // podUID is the inverse of NamedFor, for one path element. A slice's name does
 // not tell a dash from an underscore, and dashes are what UIDs have.
 func podUID(name string) (uid string, ok bool) {
-	if unit, isSlice := strings.CutSuffix(name, sliceSuffix); isSlice {
+	if unit, isUnit := strings.CutSuffix(name, sliceSuffix); isUnit {
 		dash := strings.LastIndexByte(unit, '-')
 		if dash < 0 {
 			return "", false
@@ -55,12 +55,11 @@ func isLevel(name, level string) bool {
 	return name == level || strings.HasSuffix("-"+name, "-"+level+sliceSuffix)
 }
 
-// sliceAt names the slice whose cgroup systemd keeps at path. A folder that is
+// isSlice reports whether systemd keeps a slice's cgroup at path. A folder that is
 // named like a slice but lies elsewhere is not that unit's.
-func sliceAt(path string) (unit string, ok bool) {
-	unit = leaf(path)
-	home, err := systemd.ExpandSlice(unit)
-	return unit, err == nil && home == path
+func isSlice(path string) bool {
+	home, err := systemd.ExpandSlice(leaf(path))
+	return err == nil && home == path
 }
 
 func isClean(path string) bool {

@@ -57,8 +57,8 @@ func TestOnlyASliceInItsPlaceIsAUnit(t *testing.T) {
 		"/nested/kubepods.slice/kubepods-poda.slice": false,
 		"/kubepods/poda": false,
 	} {
-		if _, got := sliceAt(path); got != want {
-			t.Errorf("sliceAt(%q) = %v", path, got)
+		if got := isSlice(path); got != want {
+			t.Errorf("isSlice(%q) = %v", path, got)
 		}
 	}
 }

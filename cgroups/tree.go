@@ -95,10 +95,7 @@ func mayExist(dir string) bool {
 }
 
 // MayBeUnit reports whether systemd may have a slice for the cgroup, which can outlast its folders.
-func (t *Tree) MayBeUnit(path string) bool {
-	_, isSlice := sliceAt(path)
-	return isSlice && t.systemd
-}
+func (t *Tree) MayBeUnit(path string) bool { return t.systemd && isSlice(path) }
 
 // Occupied returns the cgroups at or below path that have a process in them in
 // any hierarchy, relative to path. The path "/" is the whole node.
