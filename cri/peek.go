@@ -55,8 +55,9 @@ func (p *peeker) Read(b []byte) (n int, err error) {
 	return n, err
 }
 
-// Control calls do with a socket's descriptor.
+// Control calls do with a socket's descriptor, if it has one.
 func Control(socket syscall.Conn, do func(fd int)) {
-	raw, _ := socket.SyscallConn()                    // it is not nil
-	_ = raw.Control(func(fd uintptr) { do(int(fd)) }) // a closed socket fails its next use
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { do(int(fd)) }) // a closed socket fails its next use
+	}
 }

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"syscall"
 	"testing"
@@ -48,14 +49,26 @@ func replaceTheProxyInEachWay(f *inFlight) {
 
 // After a restart the kubelet connects anew only at its next call for images, whenever that comes.
 func connectWhileStopped(f *inFlight) {
+	connect := func() net.Conn {
+		conn, err := f.Dial(f.t.Context(), "unix", f.ProxySocket())
+		f.Must(err)
+		f.t.Cleanup(func() { _ = conn.Close() })
+		return conn
+	}
+	expectGreeting := func(conn net.Conn) {
+		f.Must(conn.SetDeadline(time.Now().Add(node.Patience)))
+		_, err := conn.Read(make([]byte, 1))
+		f.Must(err)
+	}
+	expectGreeting(connect()) // the proxy is slow to end beside a client that says nothing
+	f.Run("systemctl", "stop", "--no-block", "cri-ledger.socket", "cri-ledger.service")
+	f.Await("the stop to begin", func() bool { return f.Service().Property("ActiveState") != "active" })
+	during := connect()
 	f.Service().Stop()
-	conn, err := f.Dial(f.t.Context(), "unix", f.ProxySocket())
+	after := connect()
 	f.Service().Start()
-	f.Must(err)
-	defer conn.Close()
-	f.Must(conn.SetDeadline(time.Now().Add(node.Patience)))
-	_, err = conn.Read(make([]byte, 1))
-	f.Must(err)
+	expectGreeting(during)
+	expectGreeting(after)
 }
 
 // The kubelet's calls go to the new process. Those of any other client stay with the old one.

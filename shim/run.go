@@ -31,7 +31,6 @@ const (
 func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 	s.serving = ctx
 	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers), grpc.ConnectionTimeout(handshakeWait), grpc.UnaryInterceptor(keepAdminHere))...)
-	s.listener, sockets = inflight.AfterBacklog(s.listener, sockets)
 	s.adopt(sockets)
 	loops := []func(context.Context){s.calls.Run}
 	if o := s.observer; s.cfg.ForwardOnly {

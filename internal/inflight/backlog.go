@@ -1,19 +1,19 @@
 package inflight
 
 import (
-	"net"
+	"errors"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-ledger/cri-ledger/cri"
 )
 
-// A kubelet that was sent to a new connection makes that only at its next call, which for images may
-// be ten seconds later. If the socket unit is stopped by then, the connection waits in the backlog
-// of the earlier listener, which is passed on with the other sockets.
+// A kubelet that was sent to a new connection makes that only at its next call, which for images may be ten
+// seconds later. If the socket unit is stopped by then, the connection is accepted here, and passed on with the others.
 
-// IsListener reports whether a socket that was passed on is that one.
+// IsListener reports whether a socket that was passed on is the socket unit's.
 func IsListener(socket *os.File) (is bool) {
 	cri.Control(socket, func(fd int) {
 		accepts, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
@@ -22,37 +22,25 @@ func IsListener(socket *os.File) (is bool) {
 	return is
 }
 
-// AfterBacklog returns a listener that first accepts what waits at an earlier one among sockets, and the other sockets.
-func AfterBacklog(listener net.Listener, sockets []*os.File) (net.Listener, []*os.File) {
-	var others []*os.File
-	for _, socket := range sockets {
-		if IsListener(socket) {
-			listener = backlog{listener, socket}
-		} else {
-			others = append(others, socket)
-		}
-	}
-	return listener, others
-}
-
-type backlog struct {
-	net.Listener
-	earlier *os.File
-}
-
-func (b backlog) Accept() (net.Conn, error) {
-	accepted := -1
-	cri.Control(b.earlier, func(fd int) {
-		// systemd makes it blocking each time that it starts a process.
-		if unix.SetNonblock(fd, true) == nil {
-			accepted, _, _ = unix.Accept4(fd, unix.SOCK_CLOEXEC)
+// Backlog accepts the connections that wait at a listener, or come within wait. A closed one has none.
+func Backlog(listener *os.File, wait time.Duration) (conns []*os.File) {
+	end := time.Now().Add(wait)
+	cri.Control(listener, func(fd int) {
+		for {
+			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, max(0, int(time.Until(end).Milliseconds())))
+			if errors.Is(err, unix.EINTR) {
+				continue
+			}
+			// systemd makes it blocking each time that it starts a process.
+			if ready < 1 || unix.SetNonblock(fd, true) != nil {
+				return
+			}
+			if conn, _, err := unix.Accept4(fd, unix.SOCK_CLOEXEC); err == nil {
+				conns = append(conns, os.NewFile(uintptr(conn), "socket"))
+			} else if !errors.Is(err, unix.EAGAIN) {
+				return
+			}
 		}
 	})
-	if accepted < 0 {
-		_ = b.earlier.Close() // perhaps again
-		return b.Listener.Accept()
-	}
-	file := os.NewFile(uintptr(accepted), "socket")
-	defer file.Close()
-	return net.FileConn(file)
+	return conns
 }

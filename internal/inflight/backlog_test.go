@@ -6,39 +6,44 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
 	"github.com/cri-ledger/cri-ledger/cri"
 )
 
-func TestAConnectionThatWaitsAtAnEarlierListenerIsAccepted(t *testing.T) {
+func TestTheBacklogHasEachConnectionThatWaits(t *testing.T) {
 	address := &net.UnixAddr{Name: filepath.Join(t.TempDir(), "s")}
-	earlier, err := net.ListenUnix("unix", address)
+	listener, err := net.ListenUnix("unix", address)
 	must(t, err)
-	held, err := earlier.File()
+	held, err := listener.File()
 	must(t, err)
-	dial := func(text string) {
+	want := []string{"1", "2"}
+	for _, text := range want {
 		conn, err := net.DialUnix("unix", nil, address)
 		must(t, err)
 		_, err = conn.Write([]byte(text))
 		must(t, errors.Join(err, conn.Close()))
 	}
-	dial("1")
 	cri.Control(held, func(fd int) { must(t, syscall.SetNonblock(fd, false)) }) // as systemd leaves it
-	must(t, earlier.Close())
-	next, err := net.ListenUnix("unix", address)
-	must(t, err)
-	defer next.Close()
-	dial("2")
+	must(t, listener.Close())
 
-	listener, others := AfterBacklog(next, []*os.File{held, os.Stdin})
-	for _, want := range []string{"1", "2"} {
-		conn, err := listener.Accept()
-		must(t, err)
-		if got, _ := io.ReadAll(conn); string(got) != want || len(others) != 1 {
-			t.Fatalf("want connection %s, got %q, beside %d other sockets", want, got, len(others))
+	var got []string
+	for _, conn := range Backlog(held, 0) {
+		text, err := io.ReadAll(conn)
+		if got = append(got, string(text)); IsListener(conn) {
+			t.Error("a connection is taken for a listener")
 		}
-		must(t, conn.Close())
+		must(t, errors.Join(err, conn.Close()))
+	}
+	if !slices.Equal(got, want) || !IsListener(held) {
+		t.Errorf("want %q from a listener, got %q", want, got)
+	}
+	must(t, held.Close())
+	for _, none := range []*os.File{held, nil} {
+		if conns := Backlog(none, 0); len(conns) > 0 {
+			t.Errorf("got %d connections with no listener", len(conns))
+		}
 	}
 }

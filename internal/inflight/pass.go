@@ -35,7 +35,8 @@ func NewOffer(j Journal) (Offer, error) {
 func ownOffer(j Journal) string { return j.Path(fmt.Sprint(offerPrefix, os.Getpid())) }
 
 // Give closes the offer once another process has copies of the sockets, or ctx has ended. It reports which.
-func (o Offer) Give(ctx context.Context, sockets []*os.File) (taken bool) {
+// It asks for the sockets only when that process has come.
+func (o Offer) Give(ctx context.Context, sockets func() []*os.File) (taken bool) {
 	defer o.Close()
 	defer context.AfterFunc(ctx, func() { _ = o.Close() })()
 	conn, err := o.AcceptUnix()
@@ -44,7 +45,7 @@ func (o Offer) Give(ctx context.Context, sockets []*os.File) (taken bool) {
 	}
 	defer conn.Close()
 	err = conn.SetDeadline(time.Now().Add(passWait))
-	for _, socket := range sockets {
+	for _, socket := range sockets() {
 		cri.Control(socket, func(fd int) {
 			if err == nil {
 				_, _, err = conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(fd), nil)

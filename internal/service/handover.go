@@ -129,7 +129,7 @@ func (s *service) letServe(successor *peer) error {
 	ctx, withdraw := context.WithCancel(s.ctx)
 	offer, unoffered := inflight.NewOffer(inflight.Beside(s.socketPath))
 	taken := make(chan bool)
-	go func() { taken <- unoffered == nil && offer.Give(ctx, s.sockets) }()
+	go func() { taken <- unoffered == nil && offer.Give(ctx, func() []*os.File { return s.sockets }) }()
 	successor.say(sayGo)
 	err := successor.hear(sayServing, servingWait)
 	withdraw()

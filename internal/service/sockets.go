@@ -27,6 +27,9 @@ const (
 	holdWait = 30 * time.Second
 	// connectWait is how long a kubelet waits for a new connection. Other clients are kept waiting no longer.
 	connectWait = 5 * time.Second
+	// flushWait is how long systemd may take from the service's end to that of a socket unit which is
+	// stopped with it. Meanwhile it hangs up on each connection that nobody has accepted.
+	flushWait = 200 * time.Millisecond
 	// holderWait is how long the process that holds them may take to start.
 	holderWait = 5 * time.Second
 )
@@ -82,7 +85,10 @@ func (s *service) leaveToHolder() {
 			go func() { _ = holder.Wait(); cancel() }()
 		}
 	}
-	if err != nil || !offer.Give(ctx, append(s.sockets, s.socket)) {
+	all := func() []*os.File {
+		return slices.Concat(s.sockets, inflight.Backlog(s.socket, 0), []*os.File{s.socket})
+	}
+	if err != nil || !offer.Give(ctx, all) {
 		s.Log.Warn("no process holds the calls in flight, so they fail unless this is a restart", zap.Error(err))
 	}
 }
@@ -95,19 +101,21 @@ func Hold(ctx context.Context, socketPath string) error {
 		return err
 	}
 	sockets := inflight.Collect(journal)
-	for _, socket := range sockets {
-		if inflight.IsListener(socket) {
-			time.AfterFunc(connectWait, func() { _ = socket.Close() })
-		}
+	var listener *os.File
+	if i := slices.IndexFunc(sockets, inflight.IsListener); i >= 0 {
+		listener = sockets[i]
+		sockets = append(slices.Delete(sockets, i, i+1), inflight.Backlog(listener, flushWait)...)
+		time.AfterFunc(connectWait, func() { _ = listener.Close() })
 	}
+	all := func() []*os.File { return append(sockets, inflight.Backlog(listener, 0)...) }
 	holding, cancel := context.WithTimeout(ctx, holdWait)
 	defer cancel()
 	go func() {
 		awaitGreeting(holding, socketPath)
 		cancel()
 	}()
-	if !offer.Give(holding, sockets) && errors.Is(holding.Err(), context.Canceled) {
-		answerLeftovers(ctx, socketPath, slices.DeleteFunc(sockets, inflight.IsListener), func(syscall.Conn) {})()
+	if !offer.Give(holding, all) && errors.Is(holding.Err(), context.Canceled) {
+		answerLeftovers(ctx, socketPath, all(), func(syscall.Conn) {})()
 	}
 	return nil
 }
