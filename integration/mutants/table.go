@@ -249,10 +249,10 @@ var mutants = []mutant{
 		"a.Trace.Call != nil && ", "false && ", driver("TellsTheLedger")},
 	{"cut: a stop that was only forwarded is an own exit", "shim/adopt.go",
 		"s.observer.Step(p.UID(), unwatched)", "_ = p", driver("OnlyForwarded")},
-	{"cut: a connection in an earlier listener's backlog is dropped", "internal/inflight/backlog.go",
-		"if accepted < 0 {", "if true {", tests{"./internal/inflight", "EarlierListener"}},
-	{"cut: an earlier listener passes for a call's socket", "internal/inflight/backlog.go",
-		"is = accepts != 0", "is = accepts < 0", tests{"./internal/inflight", "EarlierListener"}},
+	{"cut: a connection in the listener's backlog is dropped", "internal/inflight/backlog.go",
+		"ready < 1 ||", "ready < 2 ||", tests{"./internal/inflight", "Backlog"}},
+	{"cut: the listener passes for a call's socket", "internal/inflight/backlog.go",
+		"is = accepts != 0", "is = accepts < 0", tests{"./internal/inflight", "Backlog"}},
 
 	// Every pod ends, with its true result.
 	{"result: a removed container is out of sight at once", "state/visibility.go",
