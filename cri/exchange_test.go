@@ -91,10 +91,12 @@ func TestAnExchangePassesOnDeadlineMetadataAndErrors(t *testing.T) {
 func TestEachLaterProcessReadsTheOneReply(t *testing.T) {
 	var calls atomic.Int32
 	path := serve(t, func(context.Context, Raw) (Raw, error) { return Raw{byte(calls.Add(1))}, nil })
-	e := open(t.Context(), t, path, nil)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	e := open(ctx, t, path, nil)
 	greet(t, e).send()
 	for range 10 {
-		if reply, _, err := AdoptExchange(e.Socket, e.Unsent()).Await(t.Context()); !bytes.Equal(reply, []byte{1}) {
+		if reply, _, err := AdoptExchange(e.Socket, e.Unsent()).Await(ctx); !bytes.Equal(reply, []byte{1}) {
 			t.Fatalf("got %v, %v", reply, err)
 		}
 	}
