@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -41,7 +42,9 @@ func (t *tap) start() {
 	t.n.Must(err)
 	runtime, err := cri.Dial(t.n.Path(t.n.RuntimeSocket()))
 	t.n.Must(err)
-	server := grpc.NewServer(cri.ServerOptions(func(stream grpc.ServerStream) error { return t.relay(stream, runtime) })...)
+	options := cri.ServerOptions(func(stream grpc.ServerStream) error { return t.relay(stream, runtime) })
+	// gRPC would never greet a connection that is held for longer than its two minutes.
+	server := grpc.NewServer(append(options, grpc.ConnectionTimeout(untilEnd*time.Second))...)
 	serving, cancel := context.WithCancel(context.Background())
 	t.stop = sync.OnceFunc(func() {
 		cancel()
