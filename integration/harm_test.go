@@ -3,7 +3,6 @@ package integration
 import (
 	"fmt"
 	"slices"
-	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -217,9 +216,9 @@ func TestDeletedPodStartsAgainWhenEtcdIsRestored(t *testing.T) {
 		n.AwaitPhase(running, "server", "job")
 		awaitSpec(n, "server", always)
 		uid := uidOf(n, "server")
-		n.Must(n.Process(node.Etcd).Signal(syscall.SIGSTOP))
+		thaw := n.Freeze(node.Etcd)
 		n.Run("cp", "-a", data, backup)
-		n.Must(n.Process(node.Etcd).Signal(syscall.SIGCONT))
+		thaw()
 
 		n.Open("end")
 		n.Run("kubectl", "delete", "pod", "server")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -132,7 +131,7 @@ func crashWithTheRuntime(t *testing.T, n *node.Node) {
 	hold.Await()
 
 	// Stopped first, the runtime can tell neither proxy of its end.
-	n.Must(n.Process(node.Runtime).Signal(syscall.SIGSTOP))
+	n.Freeze(node.Runtime)
 	n.Service().Crash()
 	n.Kill(node.Runtime)
 	hold.Release()

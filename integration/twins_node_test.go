@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"syscall"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -76,9 +75,8 @@ func (w *twin) limitLedger(bytes string) {
 }
 
 func (w *twin) backUpEtcd() {
-	w.Must(w.Process(node.Etcd).Signal(syscall.SIGSTOP))
+	defer w.Freeze(node.Etcd)()
 	w.Run("sh", "-ec", fmt.Sprintf("rm -rf %[2]s; cp -a %[1]s %[2]s", etcdData, etcdBackup))
-	w.Must(w.Process(node.Etcd).Signal(syscall.SIGCONT))
 }
 
 func (w *twin) suffer(fault string) {

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 )
@@ -32,8 +30,7 @@ func (s *stage) strike(f fault, held []*point) {
 	isHeld := func(p *point) bool { return p.waiting.Load() > 0 }
 
 	// The replies reach a process that is frozen, and so cannot pass them on.
-	signal := s.tapsClient()
-	signal(syscall.SIGSTOP)
+	thaw := s.freezeTapsClient()
 	answered := slices.DeleteFunc(slices.Clone(held), func(p *point) bool { return p.moment != replied })
 	s.release(answered)
 	n.Await("the replies to be sent", func() bool { return !slices.ContainsFunc(answered, isHeld) })
@@ -50,18 +47,18 @@ func (s *stage) strike(f fault, held []*point) {
 	case socketRestart:
 		proxy.RestartSocket()
 	case reload: // which takes a process that runs: it wakes to the replies and the order together
-		proxy.ReloadAfter(func() { signal(syscall.SIGCONT) })
+		proxy.ReloadAfter(thaw)
 	case kubeletKill:
 		n.Kill(node.Kubelet)
 		if n.Protected {
-			signal(syscall.SIGCONT)
+			thaw()
 		}
 		n.Resume(node.Kubelet)
 	case runtimeKill:
-		n.Must(n.Process(node.Runtime).Signal(syscall.SIGSTOP))
+		n.Freeze(node.Runtime)
 		s.tap.stop()
 		n.Kill(node.Runtime)
-		signal(syscall.SIGCONT)
+		thaw()
 		release()
 		n.Resume(node.Runtime)
 		s.tap.start()
@@ -72,14 +69,11 @@ func (s *stage) strike(f fault, held []*point) {
 	release()
 }
 
-// tapsClient returns a way to signal the present one.
-func (s *stage) tapsClient() func(syscall.Signal) {
-	if !s.n.Protected {
-		kubelet := s.n.Process(node.Kubelet)
-		return func(signal syscall.Signal) { s.n.Must(kubelet.Signal(signal)) }
+func (s *stage) freezeTapsClient() (thaw func()) {
+	if s.n.Protected {
+		return s.n.Service().Freeze()
 	}
-	pid := s.n.Service().PID()
-	return func(signal syscall.Signal) { s.n.Run("sh", "-c", fmt.Sprintf("kill -%d %s", signal, pid)) }
+	return s.n.Freeze(node.Kubelet)
 }
 
 func (s *stage) release(points []*point) {
