@@ -5,6 +5,7 @@ package install
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -83,12 +84,10 @@ func upgradeAndGoBack(t *testing.T, commit string) {
 	old, invocation := h.property("cri-ledger", "MainPID"), h.property("cri-ledger", "InvocationID")
 	changeTo(newVersion, "after-reload")
 	same(t, "systemd's id of the service's start", h.property("cri-ledger", "InvocationID"), invocation)
-	if !h.Exists("/proc/" + old) {
-		t.Error("the old process ended before the stop that it had")
-	}
+	h.Await("the old process to leave the stop to the new one", func() bool { return !h.Exists("/proc/" + old) })
 	h.Open("flushed")
 	h.AwaitNote("clean", "database")
-	h.Await("the old process to end", func() bool { return !h.Exists("/proc/" + old) })
+	same(t, "the database's life", strings.Join(h.Notes("database"), " "), "up signalled clean")
 
 	changeTo(releasedVersion, "after-going-back")
 	h.Open("end")
