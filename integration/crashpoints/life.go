@@ -36,6 +36,9 @@ type life struct {
 
 	outcome       outcome
 	deleted, over bool
+	// final has the deleted pod's first terminal status. The kubelet writes one more while it removes
+	// the containers, newest first, so on a stock node too that one may show an earlier run.
+	final *corev1.Pod
 }
 
 func (l *life) heldAt() *point {
@@ -50,8 +53,11 @@ func (l *life) advance(n *node.Node, pod *corev1.Pod) {
 	finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	switch {
 	case l.deleted:
+		if finished && l.final == nil {
+			l.final = pod
+		}
 		if finished && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0 {
-			l.end(n, pod)
+			l.end(n, l.final)
 		}
 	case finished || l.hasSettled(pod, database, 0) && l.hasSettled(pod, hung, 1):
 		if !finished && l.shape().crashSidecar {

@@ -106,9 +106,9 @@ func (j *judge) judge(r *round) {
 			j.differ(r, "%s: such a pod stalls on a stock node with no fault", p)
 		case got == want || twin != nil && got == twin.outcomes[i]:
 		case twin != nil:
-			j.differ(r, "pod%03d, %s (-stock with this fault +got):\n%s", i, p, cmp.Diff(twin.outcomes[i], got))
+			j.differ(r, "%s, %s (-stock with this fault +got):\n%s", podName(i), p, cmp.Diff(twin.outcomes[i], got))
 		default:
-			j.differ(r, "pod%03d, %s (-stock +got):\n%s", i, p, cmp.Diff(want, got))
+			j.differ(r, "%s, %s (-stock +got):\n%s", podName(i), p, cmp.Diff(want, got))
 		}
 	}
 	if r.struck != planned {

@@ -62,6 +62,9 @@ func (p plan) String() string {
 	return fmt.Sprintf("%s pod, %s, %s", p.policy, name, p.moment)
 }
 
+// podName cannot be found in another pod's request, whose cgroup is "pod" and a random UID.
+func podName(i int) string { return fmt.Sprintf("pod-%03d", i) }
+
 func nameIn(pod, part string) string { return pod + "-" + part }
 
 func (p plan) pod(name string) *corev1.Pod {

@@ -103,7 +103,7 @@ func (r *round) setUp(t node.T) *stage {
 
 	s := &stage{n: n, tap: &tap{n: n}, releasePulls: sync.OnceFunc(registry.Release)}
 	for i, plan := range r.plans {
-		l := &life{plan: plan, name: fmt.Sprintf("pod%03d", i)}
+		l := &life{plan: plan, name: podName(i)}
 		l.crashSidecar = n.ShutQuietGate(nameIn(l.name, sidecarCrashes))
 		for _, c := range plan.calls {
 			if len(r.faults) > 0 {
