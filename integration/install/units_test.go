@@ -26,10 +26,17 @@ func TestUnits(t *testing.T) {
 		{"the hardened service reclaims on the host", reclaimsOnTheHost},
 		{"the watchdog minds the proxy and not the runtime", watchdog},
 		{"calls wait while the service is down", callsWait},
+		{"the socket outlasts many restarts", restartTheSocketOften},
 		{"the proxy starts between the runtime and the kubelet", order},
 	} {
 		t.Run(story.name, func(t *testing.T) { story.play(h.with(t)) })
 	}
+}
+
+// By default systemd refuses a unit's sixth start in ten seconds.
+func restartTheSocketOften(h *host) {
+	h.Run("sh", "-ec", "for _ in 1 2 3 4 5 6; do systemctl restart cri-ledger.socket; done; systemctl start cri-ledger")
+	same(h.t, "the socket", h.property("cri-ledger.socket", "ActiveState"), "active")
 }
 
 // kill signals the proxy, and waits until systemd has replaced it.
