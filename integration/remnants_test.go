@@ -58,11 +58,11 @@ func cutShort(n *node.Node, next func() func(context.Context) error) (id string)
 				defer fifo.Close()
 			}
 		}
-		n.Must(n.Process(node.Runtime).Signal(syscall.SIGSTOP))
+		thaw := n.Freeze(node.Runtime)
 		n.Run("rm", holdFile)
 		n.Await("runc to return", func() bool { return !n.Exists("/proc/" + runc) })
 		n.Run("sh", "-c", "kill -STOP "+shim)
-		n.Must(n.Process(node.Runtime).Signal(syscall.SIGCONT))
+		thaw()
 		roundTrip()
 		cancel()
 		roundTrip()

@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -66,7 +65,7 @@ func TestWhatIsStuckHoldsUpNothingElseAndIsReported(t *testing.T) {
 		n := n.With(t)
 		n.Kill(string(absent))
 		n.SetCSIFault(failing, node.CSIFails)
-		n.Must(n.Process(string(frozen)).Signal(syscall.SIGSTOP))
+		thaw := n.Freeze(string(frozen))
 		n.SetCSIFault(hung, node.CSIHangs)
 		uid, volumes := uids["troubled"], []string{"absent", "failing", "frozen", "hung"}
 		var stay []string
@@ -87,7 +86,7 @@ func TestWhatIsStuckHoldsUpNothingElseAndIsReported(t *testing.T) {
 
 		n.Resume(string(absent))
 		n.SetCSIFault(failing, node.CSIWorks)
-		n.Must(n.Process(string(frozen)).Signal(syscall.SIGCONT))
+		thaw()
 		n.SetCSIFault(hung, node.CSIWorks)
 		awaitReclaimed(n, "troubled")
 		expect(t, "the mounts", n.Mounts(uid), nil)

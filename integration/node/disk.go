@@ -36,7 +36,7 @@ func (n *Node) Disk() Disk { return Disk{n} }
 func (d Disk) Hang() {
 	d.n.t.Helper()
 	d.n.t.Cleanup(d.Recover)
-	d.n.Must(d.n.Process(diskName).Signal(unix.SIGSTOP))
+	d.n.Freeze(diskName)
 }
 
 // Recover ends a hang.
