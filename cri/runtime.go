@@ -100,6 +100,8 @@ type Traits struct {
 	HasTasks bool
 	// UndoFails: a start whose caller leaves is recorded as a container that failed.
 	UndoFails bool
+	// SharesPulls: two pulls of one image fetch each layer once.
+	SharesPulls bool
 }
 
 // Traits asks the runtime what it is. One that is not known gets no help and no listener.
@@ -112,7 +114,7 @@ func (r Runtime) Traits(ctx context.Context) (*Traits, error) {
 	switch t.Name {
 	case "containerd":
 		major, _, _ := strings.Cut(strings.TrimPrefix(t.Version, "v"), ".")
-		t.StopsSerially, t.HasTasks, t.UndoFails = true, true, true
+		t.StopsSerially, t.HasTasks, t.UndoFails, t.SharesPulls = true, true, true, true
 		t.Broadcasts = len(major) == 1 && major >= "2" && major <= "9"
 	case "cri-o":
 		t.Broadcasts = true

@@ -75,42 +75,6 @@ func madeUp(id, name string, pod state.Identity, createdAt int64) *runtimeapi.Co
 	}
 }
 
-// RedateList gives the entries of a list that are in createdAt that time.
-func RedateList(kind state.Kind, reply Raw, createdAt map[string]int64) Raw {
-	return redate(reply, layoutOf(kind).itemCreatedAt, createdAt, 1)
-}
-
-// RedateStatus is RedateList for a status of either kind, and the containers in a sandbox's.
-func RedateStatus(reply Raw, createdAt map[string]int64) Raw {
-	return redate(reply, 4, createdAt, 1, 3)
-}
-
-// redate relies on the last of a repeated scalar winning.
-func redate(reply Raw, timeField protowire.Number, createdAt map[string]int64, entries ...protowire.Number) Raw {
-	if len(createdAt) == 0 {
-		return reply
-	}
-	var out Raw
-	for rest := reply; len(rest) > 0; {
-		num, typ, n := protowire.ConsumeField(rest)
-		if n < 0 {
-			return reply
-		}
-		var at int64
-		var entry []byte
-		if typ == protowire.BytesType && slices.Contains(entries, num) {
-			walk(rest[:n], func(f field) { entry, at = f.bytes, createdAt[ScanID(f.bytes)] })
-		}
-		if at != 0 {
-			out = appendBytes(out, num, appendVarint(slices.Clone(entry), timeField, uint64(at)))
-		} else {
-			out = append(out, rest[:n]...)
-		}
-		rest = rest[n:]
-	}
-	return out
-}
-
 // StatusReply returns a tombstone as a reply to ContainerStatus or PodSandboxStatus.
 func StatusReply(t state.Tombstone) (Raw, error) { return appendStatus(nil, 1, t) }
 
@@ -141,11 +105,15 @@ func tombstoneStatus(t state.Tombstone) ([]byte, error) {
 	if err := proto.Unmarshal(t.Wire, &s); err != nil {
 		return nil, err
 	}
+	s.StartedAt, s.FinishedAt = cmp.Or(t.StartedAt, s.GetStartedAt()), cmp.Or(t.FinishedAt, s.GetFinishedAt())
 	if t.LostAt != 0 {
 		s.StartedAt = max(s.GetStartedAt(), s.GetCreatedAt())
 		s.FinishedAt = max(s.GetStartedAt(), t.LostAt)
 	}
 	s.State, s.CreatedAt = runtimeapi.ContainerState_CONTAINER_EXITED, t.CreatedAt
+	if s.GetReason() != t.Reason {
+		s.Message = ""
+	}
 	s.ExitCode, s.Reason = t.ExitCode, t.Reason
 	// The kubelet's collector spares the image of an image volume too.
 	s.Mounts = slices.DeleteFunc(s.Mounts, func(m *runtimeapi.Mount) bool { return m.GetImage() != nil })

@@ -73,7 +73,13 @@ type Pod struct {
 	// It has ended, or it is gone and nothing of it runs.
 	Terminal bool `protobuf:"varint,22,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// A drain need not wait for it: it is reclaimed, or a DaemonSet's or static pod that is not gone.
-	Drained       bool `protobuf:"varint,23,opt,name=drained,proto3" json:"drained,omitempty"`
+	Drained bool `protobuf:"varint,23,opt,name=drained,proto3" json:"drained,omitempty"`
+	// Why it ended, for people. Empty until it has, and if its containers simply exited.
+	Cause string `protobuf:"bytes,24,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The same for programs, such as Exited, OOMKilled, Evicted or Unknown.
+	CauseCode string `protobuf:"bytes,25,opt,name=cause_code,json=causeCode,proto3" json:"cause_code,omitempty"`
+	// Set while the pod has been deleted, and the API server still has it.
+	Terminating   *Terminating `protobuf:"bytes,26,opt,name=terminating,proto3" json:"terminating,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +275,152 @@ func (x *Pod) GetDrained() bool {
 	return false
 }
 
+func (x *Pod) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Pod) GetCauseCode() string {
+	if x != nil {
+		return x.CauseCode
+	}
+	return ""
+}
+
+func (x *Pod) GetTerminating() *Terminating {
+	if x != nil {
+		return x.Terminating
+	}
+	return nil
+}
+
+type Terminating struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	// The end of the grace period.
+	Deadline      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	WaitsFor      []*Wait                `protobuf:"bytes,3,rep,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Terminating) Reset() {
+	*x = Terminating{}
+	mi := &file_admin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Terminating) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Terminating) ProtoMessage() {}
+
+func (x *Terminating) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Terminating.ProtoReflect.Descriptor instead.
+func (*Terminating) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Terminating) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *Terminating) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Terminating) GetWaitsFor() []*Wait {
+	if x != nil {
+		return x.WaitsFor
+	}
+	return nil
+}
+
+// Wait is something that keeps a pod Terminating.
+type Wait struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Hook, Stop, Mount, Finalizer or Kubelet.
+	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	// The container, volume or finalizer, if it is about one.
+	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	// The whole, for people.
+	Detail        string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wait) Reset() {
+	*x = Wait{}
+	mi := &file_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wait) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wait) ProtoMessage() {}
+
+func (x *Wait) ProtoReflect() protoreflect.Message {
+	mi := &file_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wait.ProtoReflect.Descriptor instead.
+func (*Wait) Descriptor() ([]byte, []int) {
+	return file_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Wait) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Wait) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Wait) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 // Hold is something that a pod has not given back.
 type Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -286,7 +438,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_admin_proto_msgTypes[1]
+	mi := &file_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -298,7 +450,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[1]
+	mi := &file_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -311,7 +463,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{1}
+	return file_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Hold) GetCode() string {
@@ -371,7 +523,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_admin_proto_msgTypes[2]
+	mi := &file_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +535,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[2]
+	mi := &file_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +548,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{2}
+	return file_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Record) GetId() string {
@@ -502,7 +654,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_admin_proto_msgTypes[3]
+	mi := &file_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +666,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[3]
+	mi := &file_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +679,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{3}
+	return file_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -557,13 +709,15 @@ type ListPodsRequest struct {
 	OnlyStuck bool `protobuf:"varint,1,opt,name=only_stuck,json=onlyStuck,proto3" json:"only_stuck,omitempty"`
 	// Leave out the pods that have been gone and reclaimed for some seconds, which would be read from disk.
 	WithoutArchive bool `protobuf:"varint,2,opt,name=without_archive,json=withoutArchive,proto3" json:"without_archive,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Leave out the pods that were over by then, and have no later history.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_admin_proto_msgTypes[4]
+	mi := &file_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +729,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[4]
+	mi := &file_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +742,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{4}
+	return file_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListPodsRequest) GetOnlyStuck() bool {
@@ -605,6 +759,13 @@ func (x *ListPodsRequest) GetWithoutArchive() bool {
 	return false
 }
 
+func (x *ListPodsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 type ListPodsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pods          []*Pod                 `protobuf:"bytes,1,rep,name=pods,proto3" json:"pods,omitempty"`
@@ -614,7 +775,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_admin_proto_msgTypes[5]
+	mi := &file_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +787,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[5]
+	mi := &file_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +800,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{5}
+	return file_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -658,7 +819,7 @@ type InspectPodRequest struct {
 
 func (x *InspectPodRequest) Reset() {
 	*x = InspectPodRequest{}
-	mi := &file_admin_proto_msgTypes[6]
+	mi := &file_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +831,7 @@ func (x *InspectPodRequest) String() string {
 func (*InspectPodRequest) ProtoMessage() {}
 
 func (x *InspectPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[6]
+	mi := &file_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +844,7 @@ func (x *InspectPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectPodRequest.ProtoReflect.Descriptor instead.
 func (*InspectPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{6}
+	return file_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *InspectPodRequest) GetPod() string {
@@ -709,7 +870,7 @@ type InspectPodResponse struct {
 
 func (x *InspectPodResponse) Reset() {
 	*x = InspectPodResponse{}
-	mi := &file_admin_proto_msgTypes[7]
+	mi := &file_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +882,7 @@ func (x *InspectPodResponse) String() string {
 func (*InspectPodResponse) ProtoMessage() {}
 
 func (x *InspectPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[7]
+	mi := &file_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +895,7 @@ func (x *InspectPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectPodResponse.ProtoReflect.Descriptor instead.
 func (*InspectPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{7}
+	return file_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *InspectPodResponse) GetPod() *Pod {
@@ -790,7 +951,7 @@ type GetLogRequest struct {
 
 func (x *GetLogRequest) Reset() {
 	*x = GetLogRequest{}
-	mi := &file_admin_proto_msgTypes[8]
+	mi := &file_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +963,7 @@ func (x *GetLogRequest) String() string {
 func (*GetLogRequest) ProtoMessage() {}
 
 func (x *GetLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[8]
+	mi := &file_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +976,7 @@ func (x *GetLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogRequest.ProtoReflect.Descriptor instead.
 func (*GetLogRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{8}
+	return file_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetLogRequest) GetPod() string {
@@ -842,7 +1003,7 @@ type GetLogResponse struct {
 
 func (x *GetLogResponse) Reset() {
 	*x = GetLogResponse{}
-	mi := &file_admin_proto_msgTypes[9]
+	mi := &file_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +1015,7 @@ func (x *GetLogResponse) String() string {
 func (*GetLogResponse) ProtoMessage() {}
 
 func (x *GetLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[9]
+	mi := &file_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +1028,7 @@ func (x *GetLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogResponse.ProtoReflect.Descriptor instead.
 func (*GetLogResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{9}
+	return file_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetLogResponse) GetText() []byte {
@@ -899,14 +1060,18 @@ type Call struct {
 	Code  string `protobuf:"bytes,11,opt,name=code,proto3" json:"code,omitempty"`
 	Error string `protobuf:"bytes,12,opt,name=error,proto3" json:"error,omitempty"`
 	// How many calls about the same thing ended so. The other fields are of the latest.
-	Count         int32 `protobuf:"varint,13,opt,name=count,proto3" json:"count,omitempty"`
+	Count int32 `protobuf:"varint,13,opt,name=count,proto3" json:"count,omitempty"`
+	// The pod's controller as KIND/NAME, if that is known.
+	Owner string `protobuf:"bytes,14,opt,name=owner,proto3" json:"owner,omitempty"`
+	// How many have failed in a row. It is 0 once such a call has succeeded, or nothing is left of the pod.
+	Failing       int32 `protobuf:"varint,15,opt,name=failing,proto3" json:"failing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_admin_proto_msgTypes[10]
+	mi := &file_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1083,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[10]
+	mi := &file_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1096,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{10}
+	return file_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Call) GetMethod() string {
@@ -1025,6 +1190,20 @@ func (x *Call) GetCount() int32 {
 	return 0
 }
 
+func (x *Call) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Call) GetFailing() int32 {
+	if x != nil {
+		return x.Failing
+	}
+	return 0
+}
+
 type ListCallsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1033,7 +1212,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_admin_proto_msgTypes[11]
+	mi := &file_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1224,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[11]
+	mi := &file_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1237,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{11}
+	return file_admin_proto_rawDescGZIP(), []int{13}
 }
 
 type ListCallsResponse struct {
@@ -1073,7 +1252,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_admin_proto_msgTypes[12]
+	mi := &file_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1264,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[12]
+	mi := &file_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1277,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{12}
+	return file_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -1126,15 +1305,19 @@ type Incident struct {
 	// "second run" or "wrong result".
 	Kind string `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
 	// If not, it happened.
-	Prevented     bool   `protobuf:"varint,7,opt,name=prevented,proto3" json:"prevented,omitempty"`
-	Detail        string `protobuf:"bytes,8,opt,name=detail,proto3" json:"detail,omitempty"`
+	Prevented bool   `protobuf:"varint,7,opt,name=prevented,proto3" json:"prevented,omitempty"`
+	Detail    string `protobuf:"bytes,8,opt,name=detail,proto3" json:"detail,omitempty"`
+	// The pod's controller as KIND/NAME, if that is known.
+	Owner string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
+	// A wrong result made the pod fail, though it had succeeded, so its Job runs the work again if it may.
+	JobRetries    bool `protobuf:"varint,10,opt,name=job_retries,json=jobRetries,proto3" json:"job_retries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Incident) Reset() {
 	*x = Incident{}
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1329,7 @@ func (x *Incident) String() string {
 func (*Incident) ProtoMessage() {}
 
 func (x *Incident) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[13]
+	mi := &file_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1342,7 @@ func (x *Incident) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Incident.ProtoReflect.Descriptor instead.
 func (*Incident) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{13}
+	return file_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Incident) GetTime() *timestamppb.Timestamp {
@@ -1218,15 +1401,34 @@ func (x *Incident) GetDetail() string {
 	return ""
 }
 
+func (x *Incident) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Incident) GetJobRetries() bool {
+	if x != nil {
+		return x.JobRetries
+	}
+	return false
+}
+
+// Each field that is set narrows the list, and the count of harmless prunes.
 type ListIncidentsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Since     *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// KIND/NAME or NAME, in which * stands for any part.
+	Owner         string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListIncidentsRequest) Reset() {
 	*x = ListIncidentsRequest{}
-	mi := &file_admin_proto_msgTypes[14]
+	mi := &file_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1440,7 @@ func (x *ListIncidentsRequest) String() string {
 func (*ListIncidentsRequest) ProtoMessage() {}
 
 func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[14]
+	mi := &file_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1453,28 @@ func (x *ListIncidentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsRequest.ProtoReflect.Descriptor instead.
 func (*ListIncidentsRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{14}
+	return file_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListIncidentsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListIncidentsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListIncidentsRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 type ListIncidentsResponse struct {
@@ -1266,7 +1489,7 @@ type ListIncidentsResponse struct {
 
 func (x *ListIncidentsResponse) Reset() {
 	*x = ListIncidentsResponse{}
-	mi := &file_admin_proto_msgTypes[15]
+	mi := &file_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1278,7 +1501,7 @@ func (x *ListIncidentsResponse) String() string {
 func (*ListIncidentsResponse) ProtoMessage() {}
 
 func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[15]
+	mi := &file_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1291,7 +1514,7 @@ func (x *ListIncidentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIncidentsResponse.ProtoReflect.Descriptor instead.
 func (*ListIncidentsResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{15}
+	return file_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListIncidentsResponse) GetIncidents() []*Incident {
@@ -1319,7 +1542,7 @@ type ForgetPodRequest struct {
 
 func (x *ForgetPodRequest) Reset() {
 	*x = ForgetPodRequest{}
-	mi := &file_admin_proto_msgTypes[16]
+	mi := &file_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1554,7 @@ func (x *ForgetPodRequest) String() string {
 func (*ForgetPodRequest) ProtoMessage() {}
 
 func (x *ForgetPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[16]
+	mi := &file_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1567,7 @@ func (x *ForgetPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetPodRequest.ProtoReflect.Descriptor instead.
 func (*ForgetPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{16}
+	return file_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ForgetPodRequest) GetPod() string {
@@ -1371,7 +1594,7 @@ type ForgetPodResponse struct {
 
 func (x *ForgetPodResponse) Reset() {
 	*x = ForgetPodResponse{}
-	mi := &file_admin_proto_msgTypes[17]
+	mi := &file_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1606,7 @@ func (x *ForgetPodResponse) String() string {
 func (*ForgetPodResponse) ProtoMessage() {}
 
 func (x *ForgetPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[17]
+	mi := &file_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1619,7 @@ func (x *ForgetPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetPodResponse.ProtoReflect.Descriptor instead.
 func (*ForgetPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{17}
+	return file_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ForgetPodResponse) GetPod() *Pod {
@@ -1417,7 +1640,7 @@ type SealPodRequest struct {
 
 func (x *SealPodRequest) Reset() {
 	*x = SealPodRequest{}
-	mi := &file_admin_proto_msgTypes[18]
+	mi := &file_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1652,7 @@ func (x *SealPodRequest) String() string {
 func (*SealPodRequest) ProtoMessage() {}
 
 func (x *SealPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[18]
+	mi := &file_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1665,7 @@ func (x *SealPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealPodRequest.ProtoReflect.Descriptor instead.
 func (*SealPodRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{18}
+	return file_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SealPodRequest) GetPod() string {
@@ -1469,7 +1692,7 @@ type SealPodResponse struct {
 
 func (x *SealPodResponse) Reset() {
 	*x = SealPodResponse{}
-	mi := &file_admin_proto_msgTypes[19]
+	mi := &file_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1704,7 @@ func (x *SealPodResponse) String() string {
 func (*SealPodResponse) ProtoMessage() {}
 
 func (x *SealPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[19]
+	mi := &file_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1717,7 @@ func (x *SealPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealPodResponse.ProtoReflect.Descriptor instead.
 func (*SealPodResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{19}
+	return file_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SealPodResponse) GetPod() *Pod {
@@ -1519,7 +1742,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_admin_proto_msgTypes[20]
+	mi := &file_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1531,7 +1754,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[20]
+	mi := &file_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1544,7 +1767,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{20}
+	return file_admin_proto_rawDescGZIP(), []int{22}
 }
 
 type StatusResponse struct {
@@ -1580,7 +1803,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_admin_proto_msgTypes[21]
+	mi := &file_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1815,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[21]
+	mi := &file_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1828,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{21}
+	return file_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -1723,7 +1946,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_admin_proto_msgTypes[22]
+	mi := &file_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1958,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[22]
+	mi := &file_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1971,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{22}
+	return file_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReloadRequest) GetEnvironment() []string {
@@ -1766,7 +1989,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_admin_proto_msgTypes[23]
+	mi := &file_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +2001,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[23]
+	mi := &file_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +2014,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{23}
+	return file_admin_proto_rawDescGZIP(), []int{25}
 }
 
 type Source struct {
@@ -1807,7 +2030,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_admin_proto_msgTypes[24]
+	mi := &file_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1819,7 +2042,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_admin_proto_msgTypes[24]
+	mi := &file_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1832,7 +2055,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_admin_proto_rawDescGZIP(), []int{24}
+	return file_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Source) GetName() string {
@@ -1860,7 +2083,7 @@ var File_admin_proto protoreflect.FileDescriptor
 
 const file_admin_proto_rawDesc = "" +
 	"\n" +
-	"\vadmin.proto\x12\fcriledger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x05\n" +
+	"\vadmin.proto\x12\fcriledger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf9\x05\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1889,9 +2112,21 @@ const file_admin_proto_rawDesc = "" +
 	"\vreason_code\x18\x15 \x01(\tR\n" +
 	"reasonCode\x12\x1a\n" +
 	"\bterminal\x18\x16 \x01(\bR\bterminal\x12\x18\n" +
-	"\adrained\x18\x17 \x01(\bR\adrainedB\f\n" +
+	"\adrained\x18\x17 \x01(\bR\adrained\x12\x14\n" +
+	"\x05cause\x18\x18 \x01(\tR\x05cause\x12\x1d\n" +
 	"\n" +
-	"_exit_code\"b\n" +
+	"cause_code\x18\x19 \x01(\tR\tcauseCode\x12;\n" +
+	"\vterminating\x18\x1a \x01(\v2\x19.criledger.v1.TerminatingR\vterminatingB\f\n" +
+	"\n" +
+	"_exit_code\"\xa8\x01\n" +
+	"\vTerminating\x120\n" +
+	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x126\n" +
+	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12/\n" +
+	"\twaits_for\x18\x03 \x03(\v2\x12.criledger.v1.WaitR\bwaitsFor\"L\n" +
+	"\x04Wait\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"b\n" +
 	"\x04Hold\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x16\n" +
@@ -1920,11 +2155,12 @@ const file_admin_proto_rawDesc = "" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"Y\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x8b\x01\n" +
 	"\x0fListPodsRequest\x12\x1d\n" +
 	"\n" +
 	"only_stuck\x18\x01 \x01(\bR\tonlyStuck\x12'\n" +
-	"\x0fwithout_archive\x18\x02 \x01(\bR\x0ewithoutArchive\"9\n" +
+	"\x0fwithout_archive\x18\x02 \x01(\bR\x0ewithoutArchive\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"9\n" +
 	"\x10ListPodsResponse\x12%\n" +
 	"\x04pods\x18\x01 \x03(\v2\x11.criledger.v1.PodR\x04pods\"%\n" +
 	"\x11InspectPodRequest\x12\x10\n" +
@@ -1942,7 +2178,7 @@ const file_admin_proto_rawDesc = "" +
 	"\x03pod\x18\x01 \x01(\tR\x03pod\x12\x1c\n" +
 	"\tcontainer\x18\x02 \x01(\tR\tcontainer\"$\n" +
 	"\x0eGetLogResponse\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\fR\x04text\"\xf6\x02\n" +
+	"\x04text\x18\x01 \x01(\fR\x04text\"\xa6\x03\n" +
 	"\x04Call\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1958,11 +2194,13 @@ const file_admin_proto_rawDesc = "" +
 	" \x01(\bR\x05stuck\x12\x12\n" +
 	"\x04code\x18\v \x01(\tR\x04code\x12\x14\n" +
 	"\x05error\x18\f \x01(\tR\x05error\x12\x14\n" +
-	"\x05count\x18\r \x01(\x05R\x05count\"\x12\n" +
+	"\x05count\x18\r \x01(\x05R\x05count\x12\x14\n" +
+	"\x05owner\x18\x0e \x01(\tR\x05owner\x12\x18\n" +
+	"\afailing\x18\x0f \x01(\x05R\afailing\"\x12\n" +
 	"\x10ListCallsRequest\"i\n" +
 	"\x11ListCallsResponse\x12(\n" +
 	"\x05calls\x18\x01 \x03(\v2\x12.criledger.v1.CallR\x05calls\x12*\n" +
-	"\x06recent\x18\x02 \x03(\v2\x12.criledger.v1.CallR\x06recent\"\xe6\x01\n" +
+	"\x06recent\x18\x02 \x03(\v2\x12.criledger.v1.CallR\x06recent\"\x9d\x02\n" +
 	"\bIncident\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1971,8 +2209,15 @@ const file_admin_proto_rawDesc = "" +
 	"\tcontainer\x18\x05 \x01(\tR\tcontainer\x12\x12\n" +
 	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tprevented\x18\a \x01(\bR\tprevented\x12\x16\n" +
-	"\x06detail\x18\b \x01(\tR\x06detail\"\x16\n" +
-	"\x14ListIncidentsRequest\"v\n" +
+	"\x06detail\x18\b \x01(\tR\x06detail\x12\x14\n" +
+	"\x05owner\x18\t \x01(\tR\x05owner\x12\x1f\n" +
+	"\vjob_retries\x18\n" +
+	" \x01(\bR\n" +
+	"jobRetries\"|\n" +
+	"\x14ListIncidentsRequest\x120\n" +
+	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05owner\x18\x03 \x01(\tR\x05owner\"v\n" +
 	"\x15ListIncidentsResponse\x124\n" +
 	"\tincidents\x18\x01 \x03(\v2\x16.criledger.v1.IncidentR\tincidents\x12'\n" +
 	"\x0fharmless_prunes\x18\x02 \x01(\x05R\x0eharmlessPrunes\":\n" +
@@ -2041,82 +2286,90 @@ func file_admin_proto_rawDescGZIP() []byte {
 	return file_admin_proto_rawDescData
 }
 
-var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_admin_proto_goTypes = []any{
 	(*Pod)(nil),                   // 0: criledger.v1.Pod
-	(*Hold)(nil),                  // 1: criledger.v1.Hold
-	(*Record)(nil),                // 2: criledger.v1.Record
-	(*Event)(nil),                 // 3: criledger.v1.Event
-	(*ListPodsRequest)(nil),       // 4: criledger.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),      // 5: criledger.v1.ListPodsResponse
-	(*InspectPodRequest)(nil),     // 6: criledger.v1.InspectPodRequest
-	(*InspectPodResponse)(nil),    // 7: criledger.v1.InspectPodResponse
-	(*GetLogRequest)(nil),         // 8: criledger.v1.GetLogRequest
-	(*GetLogResponse)(nil),        // 9: criledger.v1.GetLogResponse
-	(*Call)(nil),                  // 10: criledger.v1.Call
-	(*ListCallsRequest)(nil),      // 11: criledger.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),     // 12: criledger.v1.ListCallsResponse
-	(*Incident)(nil),              // 13: criledger.v1.Incident
-	(*ListIncidentsRequest)(nil),  // 14: criledger.v1.ListIncidentsRequest
-	(*ListIncidentsResponse)(nil), // 15: criledger.v1.ListIncidentsResponse
-	(*ForgetPodRequest)(nil),      // 16: criledger.v1.ForgetPodRequest
-	(*ForgetPodResponse)(nil),     // 17: criledger.v1.ForgetPodResponse
-	(*SealPodRequest)(nil),        // 18: criledger.v1.SealPodRequest
-	(*SealPodResponse)(nil),       // 19: criledger.v1.SealPodResponse
-	(*StatusRequest)(nil),         // 20: criledger.v1.StatusRequest
-	(*StatusResponse)(nil),        // 21: criledger.v1.StatusResponse
-	(*ReloadRequest)(nil),         // 22: criledger.v1.ReloadRequest
-	(*ReloadResponse)(nil),        // 23: criledger.v1.ReloadResponse
-	(*Source)(nil),                // 24: criledger.v1.Source
-	nil,                           // 25: criledger.v1.StatusResponse.SettingsEntry
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*Terminating)(nil),           // 1: criledger.v1.Terminating
+	(*Wait)(nil),                  // 2: criledger.v1.Wait
+	(*Hold)(nil),                  // 3: criledger.v1.Hold
+	(*Record)(nil),                // 4: criledger.v1.Record
+	(*Event)(nil),                 // 5: criledger.v1.Event
+	(*ListPodsRequest)(nil),       // 6: criledger.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),      // 7: criledger.v1.ListPodsResponse
+	(*InspectPodRequest)(nil),     // 8: criledger.v1.InspectPodRequest
+	(*InspectPodResponse)(nil),    // 9: criledger.v1.InspectPodResponse
+	(*GetLogRequest)(nil),         // 10: criledger.v1.GetLogRequest
+	(*GetLogResponse)(nil),        // 11: criledger.v1.GetLogResponse
+	(*Call)(nil),                  // 12: criledger.v1.Call
+	(*ListCallsRequest)(nil),      // 13: criledger.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),     // 14: criledger.v1.ListCallsResponse
+	(*Incident)(nil),              // 15: criledger.v1.Incident
+	(*ListIncidentsRequest)(nil),  // 16: criledger.v1.ListIncidentsRequest
+	(*ListIncidentsResponse)(nil), // 17: criledger.v1.ListIncidentsResponse
+	(*ForgetPodRequest)(nil),      // 18: criledger.v1.ForgetPodRequest
+	(*ForgetPodResponse)(nil),     // 19: criledger.v1.ForgetPodResponse
+	(*SealPodRequest)(nil),        // 20: criledger.v1.SealPodRequest
+	(*SealPodResponse)(nil),       // 21: criledger.v1.SealPodResponse
+	(*StatusRequest)(nil),         // 22: criledger.v1.StatusRequest
+	(*StatusResponse)(nil),        // 23: criledger.v1.StatusResponse
+	(*ReloadRequest)(nil),         // 24: criledger.v1.ReloadRequest
+	(*ReloadResponse)(nil),        // 25: criledger.v1.ReloadResponse
+	(*Source)(nil),                // 26: criledger.v1.Source
+	nil,                           // 27: criledger.v1.StatusResponse.SettingsEntry
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
 }
 var file_admin_proto_depIdxs = []int32{
-	26, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	1,  // 1: criledger.v1.Pod.holds:type_name -> criledger.v1.Hold
-	26, // 2: criledger.v1.Record.started_at:type_name -> google.protobuf.Timestamp
-	26, // 3: criledger.v1.Record.finished_at:type_name -> google.protobuf.Timestamp
-	26, // 4: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 5: criledger.v1.ListPodsResponse.pods:type_name -> criledger.v1.Pod
-	0,  // 6: criledger.v1.InspectPodResponse.pod:type_name -> criledger.v1.Pod
-	2,  // 7: criledger.v1.InspectPodResponse.sandboxes:type_name -> criledger.v1.Record
-	2,  // 8: criledger.v1.InspectPodResponse.containers:type_name -> criledger.v1.Record
-	3,  // 9: criledger.v1.InspectPodResponse.history:type_name -> criledger.v1.Event
-	26, // 10: criledger.v1.Call.started_at:type_name -> google.protobuf.Timestamp
-	27, // 11: criledger.v1.Call.duration:type_name -> google.protobuf.Duration
-	10, // 12: criledger.v1.ListCallsResponse.calls:type_name -> criledger.v1.Call
-	10, // 13: criledger.v1.ListCallsResponse.recent:type_name -> criledger.v1.Call
-	26, // 14: criledger.v1.Incident.time:type_name -> google.protobuf.Timestamp
-	13, // 15: criledger.v1.ListIncidentsResponse.incidents:type_name -> criledger.v1.Incident
-	0,  // 16: criledger.v1.ForgetPodResponse.pod:type_name -> criledger.v1.Pod
-	0,  // 17: criledger.v1.SealPodResponse.pod:type_name -> criledger.v1.Pod
-	26, // 18: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
-	24, // 19: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
-	25, // 20: criledger.v1.StatusResponse.settings:type_name -> criledger.v1.StatusResponse.SettingsEntry
-	4,  // 21: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
-	6,  // 22: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
-	8,  // 23: criledger.v1.Admin.GetLog:input_type -> criledger.v1.GetLogRequest
-	11, // 24: criledger.v1.Admin.ListCalls:input_type -> criledger.v1.ListCallsRequest
-	14, // 25: criledger.v1.Admin.ListIncidents:input_type -> criledger.v1.ListIncidentsRequest
-	16, // 26: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
-	18, // 27: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
-	20, // 28: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
-	22, // 29: criledger.v1.Admin.Reload:input_type -> criledger.v1.ReloadRequest
-	5,  // 30: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
-	7,  // 31: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
-	9,  // 32: criledger.v1.Admin.GetLog:output_type -> criledger.v1.GetLogResponse
-	12, // 33: criledger.v1.Admin.ListCalls:output_type -> criledger.v1.ListCallsResponse
-	15, // 34: criledger.v1.Admin.ListIncidents:output_type -> criledger.v1.ListIncidentsResponse
-	17, // 35: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
-	19, // 36: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
-	21, // 37: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
-	23, // 38: criledger.v1.Admin.Reload:output_type -> criledger.v1.ReloadResponse
-	30, // [30:39] is the sub-list for method output_type
-	21, // [21:30] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	28, // 0: criledger.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	3,  // 1: criledger.v1.Pod.holds:type_name -> criledger.v1.Hold
+	1,  // 2: criledger.v1.Pod.terminating:type_name -> criledger.v1.Terminating
+	28, // 3: criledger.v1.Terminating.since:type_name -> google.protobuf.Timestamp
+	28, // 4: criledger.v1.Terminating.deadline:type_name -> google.protobuf.Timestamp
+	2,  // 5: criledger.v1.Terminating.waits_for:type_name -> criledger.v1.Wait
+	28, // 6: criledger.v1.Record.started_at:type_name -> google.protobuf.Timestamp
+	28, // 7: criledger.v1.Record.finished_at:type_name -> google.protobuf.Timestamp
+	28, // 8: criledger.v1.Event.time:type_name -> google.protobuf.Timestamp
+	28, // 9: criledger.v1.ListPodsRequest.since:type_name -> google.protobuf.Timestamp
+	0,  // 10: criledger.v1.ListPodsResponse.pods:type_name -> criledger.v1.Pod
+	0,  // 11: criledger.v1.InspectPodResponse.pod:type_name -> criledger.v1.Pod
+	4,  // 12: criledger.v1.InspectPodResponse.sandboxes:type_name -> criledger.v1.Record
+	4,  // 13: criledger.v1.InspectPodResponse.containers:type_name -> criledger.v1.Record
+	5,  // 14: criledger.v1.InspectPodResponse.history:type_name -> criledger.v1.Event
+	28, // 15: criledger.v1.Call.started_at:type_name -> google.protobuf.Timestamp
+	29, // 16: criledger.v1.Call.duration:type_name -> google.protobuf.Duration
+	12, // 17: criledger.v1.ListCallsResponse.calls:type_name -> criledger.v1.Call
+	12, // 18: criledger.v1.ListCallsResponse.recent:type_name -> criledger.v1.Call
+	28, // 19: criledger.v1.Incident.time:type_name -> google.protobuf.Timestamp
+	28, // 20: criledger.v1.ListIncidentsRequest.since:type_name -> google.protobuf.Timestamp
+	15, // 21: criledger.v1.ListIncidentsResponse.incidents:type_name -> criledger.v1.Incident
+	0,  // 22: criledger.v1.ForgetPodResponse.pod:type_name -> criledger.v1.Pod
+	0,  // 23: criledger.v1.SealPodResponse.pod:type_name -> criledger.v1.Pod
+	28, // 24: criledger.v1.StatusResponse.kubelet_seen_at:type_name -> google.protobuf.Timestamp
+	26, // 25: criledger.v1.StatusResponse.sources:type_name -> criledger.v1.Source
+	27, // 26: criledger.v1.StatusResponse.settings:type_name -> criledger.v1.StatusResponse.SettingsEntry
+	6,  // 27: criledger.v1.Admin.ListPods:input_type -> criledger.v1.ListPodsRequest
+	8,  // 28: criledger.v1.Admin.InspectPod:input_type -> criledger.v1.InspectPodRequest
+	10, // 29: criledger.v1.Admin.GetLog:input_type -> criledger.v1.GetLogRequest
+	13, // 30: criledger.v1.Admin.ListCalls:input_type -> criledger.v1.ListCallsRequest
+	16, // 31: criledger.v1.Admin.ListIncidents:input_type -> criledger.v1.ListIncidentsRequest
+	18, // 32: criledger.v1.Admin.ForgetPod:input_type -> criledger.v1.ForgetPodRequest
+	20, // 33: criledger.v1.Admin.SealPod:input_type -> criledger.v1.SealPodRequest
+	22, // 34: criledger.v1.Admin.Status:input_type -> criledger.v1.StatusRequest
+	24, // 35: criledger.v1.Admin.Reload:input_type -> criledger.v1.ReloadRequest
+	7,  // 36: criledger.v1.Admin.ListPods:output_type -> criledger.v1.ListPodsResponse
+	9,  // 37: criledger.v1.Admin.InspectPod:output_type -> criledger.v1.InspectPodResponse
+	11, // 38: criledger.v1.Admin.GetLog:output_type -> criledger.v1.GetLogResponse
+	14, // 39: criledger.v1.Admin.ListCalls:output_type -> criledger.v1.ListCallsResponse
+	17, // 40: criledger.v1.Admin.ListIncidents:output_type -> criledger.v1.ListIncidentsResponse
+	19, // 41: criledger.v1.Admin.ForgetPod:output_type -> criledger.v1.ForgetPodResponse
+	21, // 42: criledger.v1.Admin.SealPod:output_type -> criledger.v1.SealPodResponse
+	23, // 43: criledger.v1.Admin.Status:output_type -> criledger.v1.StatusResponse
+	25, // 44: criledger.v1.Admin.Reload:output_type -> criledger.v1.ReloadResponse
+	36, // [36:45] is the sub-list for method output_type
+	27, // [27:36] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_admin_proto_init() }
@@ -2125,14 +2378,14 @@ func file_admin_proto_init() {
 		return
 	}
 	file_admin_proto_msgTypes[0].OneofWrappers = []any{}
-	file_admin_proto_msgTypes[2].OneofWrappers = []any{}
+	file_admin_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_admin_proto_rawDesc), len(file_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

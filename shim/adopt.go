@@ -16,6 +16,13 @@ import (
 func (s *Server) adopt(sockets []*os.File) {
 	var unwatched state.Unwatched
 	for _, a := range s.calls.Table.Adopt(sockets, s.lost) {
+		if a.Trace.Detached {
+			go func() {
+				defer a.End()
+				s.driver.GoOn(a.Context, *a.Trace.Long, func(ctx context.Context) { _, _, _ = a.Await(ctx) })
+			}()
+			continue
+		}
 		if a.Trace.Verb == state.StopContainer {
 			unwatched.Stopping = append(unwatched.Stopping, a.Trace.Target)
 		}
@@ -39,7 +46,15 @@ func (s *Server) adopt(sockets []*os.File) {
 func (s *Server) finishAdopted(a *inflight.Adopted, finish func(context.Context, driver.Forward) error) {
 	var reply cri.Raw
 	err := finish(a.Context, func(ctx context.Context, about state.Call) (ended state.CallEnded, err error) {
-		if reply, ended.Outcome, err = a.Await(ctx); s.calls.Table.Released() {
+		if long := a.Trace.Long; long == nil {
+			reply, ended.Outcome, err = a.Await(ctx)
+		} else {
+			reply, err = s.driver.Attend(ctx, *long, a.Call, func(ctx context.Context) (cri.Raw, error) {
+				reply, _, err := a.Await(ctx)
+				return reply, err
+			})
+		}
+		if s.calls.Table.Released() {
 			return ended, inflight.ErrReleased
 		}
 		if about.Verb != "" && ended.Outcome == state.Done { // the trace has too little of the request to make a record from

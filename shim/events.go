@@ -28,7 +28,7 @@ func (s *Server) events(c *call) error {
 				s.ledger.FlushOwed(p.UID())
 			}
 		}
-		return c.Reply(event)
+		return c.Reply(s.corrections().Event(event))
 	})
 	if ctx.Err() != nil && c.context().Err() == nil {
 		return status.Error(codes.Unavailable, "cri-ledger is shutting down")

@@ -26,7 +26,7 @@ func (s *Server) forward(ctx context.Context, c *call, about *state.Call) (cri.R
 	if !c.changes || c.caller == state.Other && !s.observer.Unrecognised.Load() && c.conn == nil {
 		return c.Forward(ctx, c.req)
 	}
-	t := inflight.Trace{Trace: cri.ParseTrace(c.verb(), c.req), Outline: calls.Outline(&c.flight), UID: c.uid, Call: about}
+	t := inflight.Trace{Trace: cri.ParseTrace(c.verb(), c.req), Outline: calls.Outline(&c.flight), UID: c.uid, Call: about, Long: c.long}
 	t.Caller, t.Began = c.caller, inflight.Now()
 	if deadline, bounded := c.context().Deadline(); bounded {
 		t.Deadline = t.Began.Add(time.Until(deadline))

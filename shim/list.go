@@ -43,6 +43,8 @@ func (s *Server) tombstones(pods []*state.Pod, l observe.Listing, to state.Calle
 	}
 }
 
+func (s *Server) corrections() cri.Corrections { return s.ledger.Corrections() }
+
 // merge brings the ledger up to date with a list, and returns what the caller must see besides.
 func (s *Server) merge(c *call, kind state.Kind, filter cri.Filter, items []cri.Item) iter.Seq[state.Tombstone] {
 	l, _ := s.observer.TakeList(c.context(), observe.Briefly, kind, filter, items) // the next list asks again
@@ -76,7 +78,7 @@ func (s *Server) list(c *call) (cri.Raw, error) {
 		return nil, err
 	}
 	tombstones := s.mergeReplies(c, reply)
-	reply = cri.RedateList(c.kind, reply, s.ledger.Misdated())
+	reply = s.corrections().List(c.kind, reply)
 	own := len(reply)
 	for t := range tombstones {
 		longer := cri.AppendItem(reply, t)
@@ -94,7 +96,7 @@ func (s *Server) streamList(c *call) error {
 	var batches, added []cri.Raw
 	err := c.Stream(c.context(), c.req, func(batch cri.Raw) error {
 		batches = append(batches, batch)
-		return c.Reply(cri.RedateList(c.kind, batch, s.ledger.Misdated()))
+		return c.Reply(s.corrections().List(c.kind, batch))
 	})
 	if err != nil {
 		return err

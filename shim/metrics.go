@@ -41,6 +41,7 @@ var (
 	podsByPhase  = describe("pods", "Pods in the ledger that are not gone.", "phase")
 	tombstones   = describe("tombstones", "Lost records that are shown in the runtime's place.", "kind")
 	backlog      = describe("reclaim_backlog", "Inactive pods that still hold something after their grace.")
+	stillListed  = describe("ended_but_running", "Containers that have ended and that the runtime goes on listing as running.", "cause")
 	sourceSynced = describe("source_synced", "Whether a source of facts about pods works.", "source")
 	runtimeUp    = describe("runtime_up", "Whether the runtime answered the last list.")
 	degraded     = describe("degraded", "Whether the proxy has fallen back on earlier settings, or only forwards.")
@@ -130,12 +131,16 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 
 	phases := map[state.Phase]int{state.PodPending: 0, state.PodRunning: 0, state.PodStopped: 0, state.PodSucceeded: 0, state.PodFailed: 0}
 	kinds := map[state.Kind]int{state.Sandbox: 0, state.Container: 0}
+	causes := map[state.HoldCode]int{}
 	overdue := 0
 	for _, p := range s.ledger.Pods() {
 		pod := p.Summary()
 		phases[pod.Phase] += flag[!pod.Gone && !pod.Forgotten]
 		for r := range p.Records() {
 			kinds[r.Kind] += flag[r.HasTombstone()]
+		}
+		for _, h := range pod.Holds {
+			causes[h.Code]++
 		}
 		overdue += flag[p.Next(s.ledger.Policy, state.Try{}, time.Now()).Overdue]
 	}
@@ -144,6 +149,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	for kind, n := range kinds {
 		gauge(tombstones, n, string(kind))
+	}
+	for _, cause := range []state.HoldCode{state.RootfsBusy, state.ShimHung} {
+		gauge(stillListed, causes[cause], string(cause))
 	}
 	for _, source := range status.GetSources() {
 		gauge(sourceSynced, flag[source.GetSynced()], source.GetName())

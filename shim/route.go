@@ -28,7 +28,9 @@ type call struct {
 	// changes is set unless the method only reads.
 	changes bool
 	// conn is set if the caller's connection outlives the process.
-	conn   *inflight.Client
+	conn *inflight.Client
+	// long is set for a pull or a hook that is attended.
+	long   *state.LongCall
 	flight inflight.Call
 }
 
@@ -65,6 +67,8 @@ func (s *Server) newRoutes() map[string]*route {
 		runtimeapi.RuntimeService_RunPodSandbox_FullMethodName:   {kind: state.Sandbox, unary: s.runSandbox},
 		runtimeapi.RuntimeService_CreateContainer_FullMethodName: {kind: state.Container, unary: s.createContainer},
 		runtimeapi.RuntimeService_StartContainer_FullMethodName:  {kind: state.Container, unary: s.byID(state.StartContainer)},
+		runtimeapi.RuntimeService_ExecSync_FullMethodName:        {unary: s.execSync},
+		runtimeapi.ImageService_PullImage_FullMethodName:         {unary: s.pullImage},
 
 		runtimeapi.RuntimeService_ListPodSandbox_FullMethodName:     {kind: state.Sandbox, unary: s.list},
 		runtimeapi.RuntimeService_StreamPodSandboxes_FullMethodName: {kind: state.Sandbox, stream: s.streamList},

@@ -31,13 +31,16 @@ const (
 func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 	s.serving = ctx
 	server := grpc.NewServer(append(cri.ServerOptions(s.handle), grpc.Creds(s.peers), grpc.ConnectionTimeout(handshakeWait), grpc.UnaryInterceptor(keepAdminHere))...)
+	working, stop := context.WithCancel(ctx)
+	defer stop()
+	finishWatches := s.observer.WatchExits(working)
 	s.adopt(sockets)
 	loops := []func(context.Context){s.calls.Run}
 	if o := s.observer; s.cfg.ForwardOnly {
-		adminpb.RegisterAdminServer(server, admin.New(nil, "", daemon{s}))
+		adminpb.RegisterAdminServer(server, admin.New(nil, "", "", daemon{s}))
 		loops = append(loops, o.KeepProbing)
 	} else {
-		adminpb.RegisterAdminServer(server, admin.New(s.ledger, s.cfg.StateDir, daemon{s}))
+		adminpb.RegisterAdminServer(server, admin.New(s.ledger, s.cfg.StateDir, s.cfg.KubeletRoot, daemon{s}))
 		o.RefreshAll() // directories may have gone or been made anew since the last run
 		listen := func(ctx context.Context) { o.KeepListening(ctx, s.conn) }
 		if loops = append(loops, o.KeepListing, listen, o.KeepLooking, o.PodsAPI.Run, s.reconciler.Run, s.reconciler.KeepLimits); o.API != nil {
@@ -47,8 +50,6 @@ func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 	s.log.Info("serving", zap.Stringer("listen", s.listener.Addr()), zap.String("runtime", s.cfg.RuntimeEndpoint),
 		zap.String("mode", s.mode()), zap.String("version", s.cfg.Version), zap.Int("pods", len(s.ledger.Pods())))
 
-	working, stop := context.WithCancel(ctx)
-	defer stop()
 	var running, metrics sync.WaitGroup
 	if !s.cfg.ForwardOnly {
 		// A disk that hangs must not hold up the shutdown.
@@ -77,7 +78,7 @@ func (s *Server) Run(ctx context.Context, sockets []*os.File) error {
 	}
 	s.left = s.calls.Table.Release()
 	drained := make(chan struct{})
-	go func() { server.GracefulStop(); running.Wait(); close(drained) }()
+	go func() { server.GracefulStop(); running.Wait(); finishWatches(); close(drained) }()
 	metrics.Wait()
 	return errors.Join(err, s.finish(ctx, drained))
 }

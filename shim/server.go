@@ -119,7 +119,7 @@ func assemble(cfg service.Setup, ledger *store.Ledger, runtime grpc.ClientConnIn
 		Pods: ledger.Pods, MayBeArchived: ledger.MayHaveArchived,
 	})
 	s.observer = observe.New(cfg.Config, ledger, cri.Runtime{Conn: runtime}, report.New(s.log, s.mode(), s.tails))
-	s.calls = &calls.Monitor{Table: inflight.NewTable(journal, cfg.Store), Find: ledger.Record, Step: s.observer.Step, Log: s.log}
+	s.calls = &calls.Monitor{Table: inflight.NewTable(journal, cfg.Store), Find: ledger.Record, Pod: ledger.Pod, Step: s.observer.Step, Log: s.log}
 	logUntraced := &rate.Sometimes{Interval: time.Minute}
 	s.calls.Table.Untraced = func(err error) {
 		logUntraced.Do(func() { s.log.Error("calls leave no trace, so a crash would cut them short", zap.Error(err)) })

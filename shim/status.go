@@ -12,7 +12,7 @@ import (
 const infoKey = "criLedger"
 
 // status serves PodSandboxStatus and ContainerStatus. The runtime is asked
-// even for a tombstone, since its word wins unless a power cut has rolled that back.
+// even for a tombstone, since it may have the record again.
 func (s *Server) status(c *call) (cri.Raw, error) {
 	id := cri.ScanID(c.req)
 	before, r := s.ledger.Resolve(c.kind, id)
@@ -28,11 +28,13 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		if before.View(s.ledger.Policy, c.caller, nil).AwaitsRead {
 			s.observer.Step(c.uid, state.StatusServed{Kind: kind, ID: id, To: c.caller})
 		}
-		if shown != state.Exited && !tombstone {
+		if (kind == state.Sandbox || shown == state.Running) && !tombstone {
 			return
 		}
 		if _, now := s.ledger.Record(state.Container, id); now.IsNews(c.caller) {
-			s.observer.Step(c.uid, state.ResultRead{ID: now.ID, By: c.caller, FromTombstone: tombstone})
+			if p, effects := s.observer.Step(c.uid, state.ResultRead{ID: now.ID, By: c.caller, FromTombstone: tombstone}); effects.LinkLog {
+				s.driver.LinkLog(p, id)
+			}
 		}
 	}
 	heard, containers, lists := cri.ScanStatus(c.kind, reply)
@@ -48,14 +50,6 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		return nil, err
 	}
 	s.observer.Overhear(c.uid, r, heard)
-	if !lost && s.rolledBack(c.kind, heard) {
-		if t, shown := s.tombstone(c, r.ID); shown {
-			if reply, err = cri.StatusReply(t); err != nil {
-				return nil, err
-			}
-			lost = true
-		}
-	}
 	served(c.kind, r.ID, heard.State, lost)
 
 	if lists { // the containers in a sandbox's status are a list like any other
@@ -77,16 +71,7 @@ func (s *Server) status(c *call) (cri.Raw, error) {
 		v := p.Summary().Verdict
 		reply = withInfo(reply, map[string]string{"phase": string(v.Phase), "reason": v.Reason, "source": v.Source})
 	}
-	return cri.RedateStatus(reply, s.ledger.Misdated()), nil
-}
-
-// rolledBack spares a sandbox and a running container the look at the ledger.
-func (s *Server) rolledBack(kind state.Kind, heard cri.PartialStatus) bool {
-	if kind == state.Sandbox || heard.State == state.Running {
-		return false
-	}
-	_, r := s.ledger.Record(kind, heard.ID)
-	return r.RolledBack()
+	return s.corrections().Status(reply), nil
 }
 
 // tombstoneStatus answers for a record that the runtime did not find by id,

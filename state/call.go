@@ -130,6 +130,9 @@ func (in CallBegan) apply(s *step) {
 		s.effects.Refusal = &Refusal{Message: "the container may have been started"}
 		return
 	}
+	if s.skips(in.Call) {
+		return
+	}
 	switch in.Verb {
 	case RunSandbox:
 		s.runSandbox(in.Call)
@@ -169,21 +172,22 @@ func (s *step) tearDown(c Call) {
 		runs := r.runs()
 		// The kubelet stops only a container that it saw running. If that has
 		// exited already, the preStop hook, which comes first, may have ended it.
-		hooked := c.Verb == Stop && r.ID == c.Target && r.started() && c.Caller != Other
-		if runs || hooked {
+		hooked := c.Verb == Stop && r.ID == c.Target && r.started() && c.Caller != Other && !r.Exit.isOld(s.now)
+		ends := runs && r.Exit == nil
+		if ends || hooked {
 			if r.cause != stopped {
 				r.cause, r.BypassedBy = stopAsked, Other
 			}
 			s.sync(BeforeForwarding) // or a crash would pass the exit off as the container's own
 		}
-		if runs && r.StoppedBy == "" && c.Client != "" {
+		if ends && r.StoppedBy == "" && c.Client != "" {
 			r.StoppedBy = c.Client
 			s.note("stop", r.String()+", asked for by "+c.Client)
 		}
 		if r.isReady() && c.Caller != Other && r.cause == ownExit {
 			r.cause = stopAsked
 		}
-		if c.Verb == Remove && (!c.Discard || !r.RolledBack()) {
+		if c.Verb == Remove {
 			s.hide(r, c.Caller)
 		}
 		// Removing a container kills it, which must not cut short a runtime's own graceful stop.

@@ -66,7 +66,7 @@ func encodeRecords(records []Record) []storedRecord {
 	for i, r := range records {
 		stored[i] = storedRecord{
 			Record: r, Intent: r.start != noStartCall, Starting: r.start == startUnknown, StartFailed: r.start == startFailed, Stopped: r.cause != ownExit,
-			Lost: r.Lost(), MayRun: r.isMissing(), Alive: r.presence == missingButAlive, Doubtful: r.presence == seenBeforeBypass, RolledBack: r.RolledBack(),
+			Lost: r.Lost(), MayRun: r.isMissing(), Alive: r.presence == missingButAlive, Doubtful: r.presence == seenBeforeBypass,
 			Hidden: r.Hidden(), HiddenFrom: r.removal.by, Arriving: r.removal.visibility == visibleUntilReported,
 			Past: r.Past(), EarlierLife: r.age == ofEarlierLife,
 		}
@@ -94,7 +94,10 @@ func Decode(text []byte) (*Pod, error) {
 func decodeRecords(stored []storedRecord) (records []Record) {
 	for _, s := range stored {
 		r := s.Record
-		r.presence = max(when(s.Doubtful, seenBeforeBypass), when(s.MayRun, missing), when(s.Alive, missingButAlive), when(s.Lost && !s.MayRun, lost), when(s.RolledBack, rolledBack))
+		r.presence = max(when(s.Doubtful, seenBeforeBypass), when(s.MayRun, missing), when(s.Alive, missingButAlive), when(s.Lost && !s.MayRun, lost))
+		if s.RolledBack && r.State != Exited { // format 2 kept such a record as lost, until it had removed the runtime's
+			r.Exit = unknownExit(r.LostAt)
+		}
 		r.start = cmp.Or(when(s.Starting, startUnknown), when(s.StartFailed, startFailed), when(s.Intent, startKnown))
 		r.cause = max(when(s.Stopped, stopped), when(s.BypassedBy != Other, unobserved))
 		r.age = max(when(s.Past, retired), when(s.EarlierLife, ofEarlierLife))

@@ -14,7 +14,7 @@ import (
 func TestEveryStateOfARecordSurvivesTheDisk(t *testing.T) {
 	p := New("uid", epoch)
 	removals := []removal{{}, {visibility: hiddenFromClients}, {visibility: visibleUntilReported, by: "kubelet"}, {visibility: hiddenFromKubelet, by: "kubelet"}}
-	for presence := range rolledBack + 1 {
+	for presence := range lost + 1 {
 		for start := range startKnown + 1 {
 			for i, removal := range removals {
 				for _, cause := range []cause{ownExit, stopped, unobserved} {
@@ -37,6 +37,18 @@ func TestEveryStateOfARecordSurvivesTheDisk(t *testing.T) {
 	}
 	if diff := cmp.Diff(p.pod.Progress, again.pod.Progress); diff != "" {
 		t.Errorf("(-written +read)\n%s", diff)
+	}
+}
+
+func TestARecordThatFormat2HadAsRolledBackStaysEnded(t *testing.T) {
+	p, err := Decode([]byte(`{"uid":"0","records":[{"kind":"container","id":"c1","state":"live","intent":true,"lost":true,"rolledBack":true,"lostAt":7}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	asked, _ := p.Record("c1")
+	p, _ = Step(p, Policy{}, Observation{}, StatusRead{asked, Status{Kind: Container, ID: "c1", State: Created}}, epoch)
+	if got, want := p.Entry(Policy{}).Corrections["c1"].Exit, (&Exit{Code: lostExitCode, Reason: lostReason, FinishedAt: 7}); !cmp.Equal(got, want) {
+		t.Errorf("it is shown with %+v, want %+v", got, want)
 	}
 }
 

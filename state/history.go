@@ -1,6 +1,7 @@
 package state
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ type EventKind string
 // These kinds are decisions, which the proxy logs and counts.
 const (
 	EventLost       EventKind = "lost"
+	EventCorrected  EventKind = "corrected"
 	EventRefused    EventKind = "refused"
 	EventLetThrough EventKind = "let through"
 	EventNewLife    EventKind = "new life"
@@ -26,11 +28,16 @@ const (
 	EventReclaimed  EventKind = "reclaimed"
 	EventEvicted    EventKind = "evicted"
 	EventStranded   EventKind = "stranded"
+	EventSkipped    EventKind = "skipped"
+	EventWaitEnded  EventKind = "wait ended"
 )
 
 // Decisions lists the kinds above.
 func Decisions() []EventKind {
-	return []EventKind{EventLost, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted, EventStranded}
+	return []EventKind{
+		EventLost, EventCorrected, EventRefused, EventLetThrough, EventNewLife, EventBypassed, EventReclaimed, EventEvicted, EventStranded,
+		EventSkipped, EventWaitEnded,
+	}
 }
 
 // note adds what is happening now to the history.
@@ -39,10 +46,7 @@ func (s *step) note(kind EventKind, detail string) { s.noteAt(0, kind, detail) }
 // noteAt is note for what happened at a time that the runtime tells, such as an exit
 // while the proxy was down. A repeat of the last line only renews its time.
 func (s *step) noteAt(unixNano int64, kind EventKind, detail string) {
-	if len(detail) > maxDetail {
-		detail = detail[:maxDetail] + "…"
-	}
-	e := Event{Time: s.now, Kind: kind, Detail: strings.ToValidUTF8(detail, "")}
+	e := Event{Time: s.now, Kind: kind, Detail: clip(detail)}
 	if slices.Contains(Decisions(), kind) {
 		s.effects.Decisions = append(s.effects.Decisions, e)
 	}
@@ -59,6 +63,14 @@ func (s *step) noteAt(unixNano int64, kind EventKind, detail string) {
 		}
 	}
 	s.History = slices.Insert(kept, at, e)
+}
+
+// clip bounds a text that comes from outside.
+func clip(text string) string {
+	if len(text) > maxDetail {
+		text = text[:maxDetail] + "…"
+	}
+	return strings.ToValidUTF8(text, "")
 }
 
 // TroubledCall is a call about the pod that failed, or was slow.
@@ -81,14 +93,25 @@ func (in TroubledCall) apply(s *step) {
 // Post is a Kubernetes Event about the pod.
 type Post struct{ Type, Reason, Message string }
 
-// post picks the decisions that the pod's owner would want to see. A loss harms nothing once the API server has the result.
+// post picks what the pod's owner would want to see: harm that has happened, in any mode, and what
+// the proxy did about the pod. A loss harms nothing once the API server has the result.
 func (s *step) post() {
+	for _, in := range s.effects.Incidents {
+		if !in.Prevented && s.owned() {
+			reason := map[Harm]string{SecondRun: "SecondRun", WrongResult: "WrongResult"}[in.Harm]
+			s.effects.Posts = append(s.effects.Posts, Post{"Warning", reason, fmt.Sprintf("A %s: %s", in.Harm, in.Detail)})
+		}
+	}
 	for _, e := range s.effects.Decisions {
 		switch {
 		case s.policy.Observe || !s.owned():
 		case e.Kind == EventRefused:
 			s.effects.Posts = append(s.effects.Posts, Post{"Warning", "RunRefused", "Refused " + e.Detail})
-		case e.Kind == EventLost && !s.APIPhase.Terminal():
+		case e.Kind == EventSkipped:
+			s.effects.Posts = append(s.effects.Posts, Post{"Normal", "StartSkipped", "Skipped " + e.Detail})
+		case e.Kind == EventWaitEnded:
+			s.effects.Posts = append(s.effects.Posts, Post{"Normal", "WaitEnded", "Ended the kubelet's wait for " + e.Detail})
+		case (e.Kind == EventLost || e.Kind == EventCorrected) && !s.APIPhase.Terminal():
 			s.effects.Posts = append(s.effects.Posts, Post{"Normal", "RecordRestored", "Restored from the ledger: " + e.Detail})
 		}
 	}

@@ -23,6 +23,8 @@ const (
 	ContainerRunning   HoldCode = "ContainerRunning"
 	SidecarRunning     HoldCode = "SidecarRunning"
 	ContainerLost      HoldCode = "ContainerLost"
+	RootfsBusy         HoldCode = "RootfsBusy"
+	ShimHung           HoldCode = "ShimHung"
 	PodActive          HoldCode = "PodActive"
 	KubeletBypass      HoldCode = "KubeletBypass"
 	GracePeriod        HoldCode = "GracePeriod"
@@ -45,7 +47,7 @@ var (
 )
 
 func because(code HoldCode, detail string) Hold {
-	return Hold{Code: code, Detail: detail, Stuck: code == StepFailed || code == Unsafe || code == KubeletMustUnmount}
+	return Hold{Code: code, Detail: detail, Stuck: slices.Contains([]HoldCode{StepFailed, Unsafe, KubeletMustUnmount, RootfsBusy, ShimHung}, code)}
 }
 
 func (h Hold) on(subject string) Hold {
@@ -63,7 +65,14 @@ func (h Hold) String() string {
 // holds returns what the pod is known to hold, by the last try.
 func (p *pod) holds() []Hold {
 	holds, connected := slices.Clone(p.leaked), p.node.Kubelet.State == KubeletConnected
+	for r := range p.all {
+		if h := r.exitHold(); h != noHold {
+			holds = append(holds, h)
+		}
+	}
 	switch {
+	case len(holds) > len(p.leaked) && !p.has(func(r *Record) bool { return r.MayRun() && r.Exit == nil }):
+		return holds // nothing else runs
 	case p.active():
 		h := p.whyUntouchable()
 		h.Stuck = p.running() && (!connected || h.Code == ContainerLost) && (p.gone() || p.APIPhase.Terminal() || p.lastSidecar() != nil)

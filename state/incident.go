@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -26,6 +27,8 @@ type Incident struct {
 	Harm      Harm      `json:"harm"`
 	Prevented bool      `json:"prevented,omitempty"`
 	Detail    string    `json:"detail"`
+	// JobRetries marks a wrong result that made a Job's pod fail, though it had succeeded.
+	JobRetries bool `json:"jobRetries,omitempty"`
 }
 
 // report keeps one incident of each kind for a container. Harm that happens takes the place of harm that was put off.
@@ -63,7 +66,7 @@ func (p *pod) isFinal(r *Record) bool {
 // watchRepeats comes as a sandbox or container is asked for, which may retire the evidence.
 func (s *step) watchRepeats() {
 	for r := range s.all {
-		if r.Lost() && s.isFinal(r) && !slices.Contains(s.Final, r.Name) {
+		if r.forgotten() && s.isFinal(r) && !slices.Contains(s.Final, r.Name) {
 			s.Final = append(slices.Clip(s.Final), r.Name)
 		}
 	}
@@ -77,7 +80,7 @@ func (s *step) countRepeat(r *Record) {
 
 func (s *step) countRefusal(c Call, o objection) {
 	for r := range s.all {
-		if c.Caller != Other && r.Lost() && s.isFinal(r) && (o.container == "" || o.container == r.Name) {
+		if c.Caller != Other && r.forgotten() && s.isFinal(r) && (o.container == "" || o.container == r.Name) {
 			s.report(Incident{Container: r.Name, Harm: SecondRun, Prevented: true, Detail: ending(r) + ", and the kubelet asked to run it again"})
 		}
 	}
@@ -87,10 +90,26 @@ func (s *step) countRefusal(c Call, o objection) {
 func (s *step) countMisreports(api *Listing) {
 	for r := range s.all {
 		shown, ended := api.ExitCodes[r.Name]
-		if ended && r.Lost() && r.isRun() && r.State == Exited && shown != r.ExitCode && (s.isFinal(r) || r.cause != ownExit) {
-			s.report(Incident{Container: r.Name, Harm: WrongResult, Detail: fmt.Sprintf("%s, and the API server has %d", ending(r), shown)})
+		if ended && r.forgotten() && r.isRun() && r.State == Exited && shown != r.ExitCode && (s.isFinal(r) || r.cause != ownExit) {
+			in := Incident{Container: r.Name, Harm: WrongResult, Detail: fmt.Sprintf("%s, and the API server has %d", ending(r), shown)}
+			if in.JobRetries = s.failsItsJob(api); in.JobRetries {
+				in.Detail += ", so " + s.Owner + " runs the work again, unless it has no retries left"
+			}
+			s.report(in)
 		}
 	}
+}
+
+// failsItsJob reports whether a Job's pod has succeeded, and only its exit codes make the API server say otherwise.
+func (p *pod) failsItsJob(api *Listing) bool {
+	own, _ := p.specVerdict()
+	return strings.HasPrefix(p.Owner, "Job/") && own.Phase == PodSucceeded && api.Phase == PodFailed && api.Reason == ""
+}
+
+// countPrune comes as evidence is lost. A kubelet that bypasses the proxy, as before enable has restarted it, may
+// have removed that as a matter of course. And the loss may be noticed late, if the pod is being deleted.
+func (s *step) countPrune(r *Record) {
+	s.Pruned = s.Pruned || r.Kind == Container && !s.bypassing() && s.Terminating.Since.IsZero()
 }
 
 // IsNews reports whether the record is an ended container whose result this kubelet has not read.
@@ -111,13 +130,23 @@ func (in ResultRead) apply(s *step) {
 		return
 	}
 	r.ReadBy = in.By
+	corrected := r.CorrectedFrom != "" && !r.Lost() && !s.policy.Observe
+	s.effects.LinkLog = corrected
+	prevented := Incident{Container: r.Name, Harm: SecondRun, Prevented: true, Detail: ending(r) + ", which only the ledger could tell the kubelet"}
+	wrong := prevented
+	wrong.Harm = WrongResult
 	switch {
-	case !in.FromTombstone || s.APIPhase.Terminal() || r.Reason == neverStartedReason:
+	// A stock kubelet takes the runtime's code for a failure, and runs a container again that is only created.
+	case corrected && !s.APIPhase.Terminal() && s.isFinal(r) && r.CorrectedFrom == Exited && s.Spec != nil && s.Spec.Policy == Never:
+		if r.ExitCode != lostExitCode {
+			s.report(wrong)
+		}
+	case !in.FromTombstone && !corrected || s.APIPhase.Terminal() || r.Reason == neverStartedReason:
 	// The API server has it as running. A kubelet that cannot find it says 137, and fails a Never pod.
-	case !s.static() && s.Spec != nil && s.Spec.Policy == Never && (s.isFinal(r) && s.verdict().Phase.Terminal() || r.cause != ownExit):
-		s.report(Incident{Container: r.Name, Harm: WrongResult, Prevented: true, Detail: ending(r) + ", which only the ledger could tell the kubelet"})
+	case !corrected && !s.static() && s.Spec != nil && s.Spec.Policy == Never && (s.isFinal(r) && s.verdict().Phase.Terminal() || r.cause != ownExit):
+		s.report(wrong)
 	case s.isFinal(r):
-		s.report(Incident{Container: r.Name, Harm: SecondRun, Prevented: true, Detail: ending(r) + ", which only the ledger could tell the kubelet"})
+		s.report(prevented)
 	}
 }
 

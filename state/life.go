@@ -80,6 +80,8 @@ func (s *step) observeSources() {
 	case s.node.inAPI():
 		take(api)
 		s.ListedIn = s.node.NodeUID
+		s.observeEnd(api)
+		s.observeDeletion(api)
 		if s.APIPhase != api.Phase || s.APIReason != api.Reason {
 			s.APIPhase, s.APIReason, s.Progress = api.Phase, api.Reason, progress{}
 		}

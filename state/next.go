@@ -46,7 +46,7 @@ func (p *Pod) Next(policy Policy, try Try, now time.Time) Work {
 	left, expires := pod.untilExpiry(policy, now)
 	w.At, w.Expired, w.Task = pod.turnAt, expires && left <= 0, Task{pod.Progress.Since, pod.task}
 	w.Overdue = pod.pending() && !pod.Progress.Reclaimed && pod.graceLeft(policy, now) <= 0
-	w.Ask = pod.copies((*Record).isMissing)
+	w.Ask = pod.copies(func(r *Record) bool { return r.isMissing() || r.unreported() })
 	w.NeverStarted, w.Discard = pod.repairs(policy)
 	return w
 }
@@ -120,6 +120,7 @@ func (s *step) waits() (waits []time.Duration) {
 	for r := range s.all {
 		add(!r.removal.until.IsZero(), r.removal.until.Sub(s.now))
 		add(r.isMissing() || s.preventsUncounted(r), lookPeriod)
+		add(r.unreported() && !r.overdue, max(lookPeriod, r.exitLearnt.Add(exitWait).Sub(s.now)))
 	}
 	for _, c := range s.calls {
 		add(c.abandoned(), c.until.Sub(s.now))

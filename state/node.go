@@ -3,6 +3,7 @@ package state
 import (
 	"regexp"
 	"slices"
+	"time"
 )
 
 // Observation is one look at the node, as far as it concerns one pod.
@@ -87,11 +88,21 @@ type Spec struct {
 	Main []string `json:"main"`
 	// PostStart names the containers that have a postStart hook.
 	PostStart []string `json:"postStart,omitempty"`
+	// PreStop names those that have a preStop hook, and Probed those with a liveness or startup probe.
+	PreStop []string `json:"preStop,omitempty"`
+	Probed  []string `json:"probed,omitempty"`
 	// OwnRules is set if any container has restartPolicyRules, or a
 	// restartPolicy that does not merely make it a sidecar.
 	OwnRules bool `json:"ownRules,omitempty"`
 	// RestartsAll is set if one of those rules is to restart all containers.
 	RestartsAll bool `json:"restartsAll,omitempty"`
+
+	// The rest is not stored. Images is by container, ephemeral ones too. PullSecrets is set if it has imagePullSecrets.
+	Images      map[string]string `json:"-"`
+	PullSecrets bool              `json:"-"`
+	Grace       time.Duration     `json:"-"`
+	// PostStartCommands has those of the postStart hooks that run a command, unless the preStop hook runs the same.
+	PostStartCommands []HookCommand `json:"-"`
 }
 
 // Listing is what one pod source says of one pod. It must not change once it is handed over.
@@ -105,12 +116,23 @@ type Listing struct {
 	Spec   Spec
 	// Owner is the pod's controller as KIND/NAME.
 	Owner string
-	// Phase and Reason are set only by the API server, for a pod of its own
+	// Phase, Reason and Message are set only by the API server, for a pod of its own
 	// that is Succeeded or Failed.
-	Phase  Phase
-	Reason string
+	Phase           Phase
+	Reason, Message string
 	// ExitCodes has, for such a pod, those of its terminated containers.
 	ExitCodes map[string]int32
+	// Disruption is the pod's condition DisruptionTarget. Finalizers are set while it is being deleted.
+	Disruption Cause
+	Finalizers []string
+	// Deletion is set only by the API server, for a pod of its own that is Terminating.
+	Deletion Deletion
+}
+
+// Deletion is when a pod's was asked for, and when its grace period ends, by the API server's clock.
+type Deletion struct {
+	Since    time.Time `json:"since"`
+	Deadline time.Time `json:"deadline"`
 }
 
 // Knows reports whether the pod's last step came with this same look.

@@ -104,9 +104,7 @@ func (s *step) disown(r *Record) {
 func (s *step) removed(c call) {
 	for r := range s.all {
 		if c.covers(r) && !r.Lost() {
-			s.lose(r, c.Answered, notInRuntime)
-		} else if c.covers(r) && r.RolledBack() {
-			r.presence = lost
+			s.lose(r, c.Answered)
 		}
 	}
 	if r := s.record(c.Target); r != nil && c.Discard && !r.started() {

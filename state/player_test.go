@@ -17,6 +17,7 @@ type player struct {
 	t        *testing.T
 	pod      *Pod
 	now      time.Time
+	apiSkew  time.Duration
 	identity Identity
 	seen     string // the annotation config.seen
 	policy   Policy
@@ -31,6 +32,9 @@ type player struct {
 	lastCall  uint64
 	sync      Barrier // of the last beginning or end of a call
 	decisions []Event
+	posts     []Post
+	watched   []string
+	rereads   bool
 }
 
 func (p *player) begin(id Identity) {
@@ -53,7 +57,11 @@ func (p *player) step(in Input) Effects {
 	if _, ends := in.(Try); ends && !effects.Wake.Equal(pod.pod.turnAt) {
 		p.t.Fatal("a turn has ended, and the queue is not told of the next")
 	}
-	p.pod, p.decisions = pod, append(p.decisions, effects.Decisions...)
+	p.pod, p.decisions, p.posts = pod, append(p.decisions, effects.Decisions...), append(p.posts, effects.Posts...)
+	p.rereads = p.rereads || effects.Refusal != nil && effects.Refusal.ByAPI
+	for _, r := range effects.Watch {
+		p.watched = append(p.watched, r.ID+"="+string(r.State))
+	}
 	return effects
 }
 
@@ -86,7 +94,7 @@ func (p *player) create(s Status) Status {
 func (p *player) exit(id string, code int32) {
 	for i, s := range p.runtime {
 		if (s.ID == id || s.SandboxID == id) && s.State == Running {
-			p.runtime[i].State, p.runtime[i].ExitCode = Exited, code
+			p.runtime[i].State, p.runtime[i].ExitCode, p.runtime[i].FinishedAt = Exited, code, p.now.UnixNano()
 		}
 	}
 }
@@ -104,7 +112,7 @@ func (p *player) reread(records ...Record) {
 func (p *player) relist() {
 	p.reread(slices.DeleteFunc(slices.Collect(p.pod.Records()), func(r Record) bool {
 		listed := p.has(r.ID)
-		return listed != nil && listed.State == r.State && !r.Stale()
+		return listed != nil && listed.State == r.Listed() && !r.Stale()
 	})...)
 	for _, s := range p.runtime {
 		p.step(Adopted{Status: s, Pod: when(s.Kind == Sandbox, &p.identity)})
@@ -115,6 +123,11 @@ func (p *player) relist() {
 func (p *player) list(by Caller, reads func(Status) bool) string {
 	p.relist()
 	seen := slices.Clone(p.runtime)
+	for i, s := range seen {
+		if exit := p.pod.Entry(p.policy).Corrections[s.ID].Exit; exit != nil {
+			seen[i].State, seen[i].ExitCode = Exited, exit.Code
+		}
+	}
 	view := p.pod.View(p.policy, by, nil)
 	for t := range view.Tombstones {
 		seen = append(seen, t.Status)

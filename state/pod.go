@@ -57,6 +57,11 @@ type outcome struct {
 	APIPhase  Phase  `json:"apiPhase,omitempty"`
 	APIReason string `json:"apiReason,omitempty"`
 	Sealed    bool   `json:"sealed,omitempty"`
+	// These two are for the operator alone.
+	APIMessage string `json:"apiMessage,omitempty"`
+	Disruption Cause  `json:"disruption,omitzero"`
+
+	Terminating terminating `json:"terminating,omitzero"`
 
 	Refusals int     `json:"refusals,omitempty"`
 	Valves   []valve `json:"valves,omitempty"`

@@ -4,17 +4,17 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 )
 
 // A record's life. Its presence is what the runtime has of it:
 //
 //	seenBeforeBypass ◀── present ──not found, and may run──▶ missing ◀──▶ missingButAlive
-//	                      │   │                                 │ proof that it has ended
-//	      a power cut     │   └──not found, and has ended───▶ lost ──no evidence──▶ dropped
-//	      undid its state └──▶ rolledBack ──the proxy removes it──▲
+//	                         │                                  │ proof that it has ended
+//	                         └───not found, and has ended────▶ lost ──no evidence──▶ dropped
 //
 // A fresh status makes any of them present again. From missing on, it may have a
-// tombstone, and visibility.go says who sees that.
+// tombstone, and visibility.go says who sees that. exit.go has what a present one may gain.
 
 // Kind tells a sandbox from a container.
 type Kind string
@@ -81,6 +81,12 @@ type Record struct {
 	ReadBy     Caller `json:"readBy,omitempty"`
 	// Carried marks a container whose start went through after its caller had left.
 	Carried bool `json:"carried,omitempty"`
+	// Exit is set unless the runtime itself has given a result. Once Status has
+	// it, CorrectedFrom is the state that the runtime gave in its place.
+	Exit          *Exit `json:"exit,omitempty"`
+	CorrectedFrom State `json:"correctedFrom,omitempty"`
+	// Withdrawn means that a kubelet which has read the exit must read the status again.
+	Withdrawn bool `json:"withdrawn,omitempty"`
 
 	presence presence
 	removal  removal
@@ -95,6 +101,10 @@ type Record struct {
 	tornDown bool   // a stop of this sandbox has succeeded
 	unread   bool   // Status was made from a request and its reply
 	revision uint32 // grows with each change, to tell an answer that it overtook
+
+	watchedAs  State
+	exitLearnt time.Time
+	overdue    bool // the runtime called it running exitWait after that
 }
 
 // presence is whether the runtime has a record.
@@ -110,8 +120,6 @@ const (
 	missingButAlive
 	// lost is no longer in the runtime, and does not run.
 	lost
-	// rolledBack counts as lost, though the runtime may still have it in an older state.
-	rolledBack
 )
 
 // age is whether a record bears on its pod.
@@ -185,13 +193,13 @@ func (r *Record) Result() (exitCode int32, reason string, ended bool) {
 }
 
 func (r *Record) started() bool {
-	return r.Kind == Container && (r.State != Created || r.start == startUnknown)
+	return r.Kind == Container && (r.State != Created || r.start == startUnknown || r.Exit != nil)
 }
 
 func (r *Record) lostWhileRunning() bool { return r.Lost() && r.started() && r.State != Exited }
 func (r *Record) runs() bool             { return r.MayRun() && !r.Lost() }
 func (r *Record) isMissing() bool        { return r.Lost() && !r.lostForGood() }
-func (r *Record) lostForGood() bool      { return r.presence >= lost }
+func (r *Record) lostForGood() bool      { return r.presence == lost }
 func (r *Record) isPresent() bool        { return !r.Lost() }
 func (r *Record) isCurrent() bool        { return r.age == current }
 func (r *Record) isRun() bool            { return r.evidence && r.Kind == Container }

@@ -39,7 +39,7 @@ func (p *pod) goesOn() bool {
 
 // initialized reports whether r is a run that the kubelet takes for an init container's success.
 func (r *Record) initialized() bool {
-	return r.State == Exited && r.ExitCode == 0 && r.Reason != "OOMKilled"
+	return r.State == Exited && r.ExitCode == 0 && r.Reason != oomReason
 }
 
 // Restarted is the kinds of ending after which a kubelet has restarted a container.

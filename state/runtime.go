@@ -44,8 +44,10 @@ func (in Adopted) apply(s *step) {
 	if in.Pod != nil && s.newestSandbox() == r {
 		s.identify(*in.Pod)
 		// What ran first in an earlier sandbox would make the kubelet skip it in this one.
+		// A finished pod runs nothing there, and without that would stay Pending.
+		_, finished := s.specVerdict()
 		s.retire(func(o *Record) bool {
-			return o.SandboxID != status.ID && !o.MayRun() && (s.isInit(o) || s.isSidecar(o))
+			return !finished && o.SandboxID != status.ID && !o.MayRun() && (s.isInit(o) || s.isSidecar(o))
 		})
 	}
 	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() && s.Restarts[status.Name] == (Restarted{}) {
@@ -90,15 +92,15 @@ func (in StatusRead) apply(s *step) {
 	if r == nil {
 		return
 	}
+	exit := s.exitOf(r, status)
+	if exit != nil {
+		status = exit.correct(status, r)
+	}
 	current := r.revision == in.Asked.revision && !s.inCall(r)
-	if !current && (r.State == Exited || status.State == Created) {
+	if !current && (r.State == Exited && exit == nil || status.State == Created) {
 		return
 	}
-	if s.predates(status, r) {
-		s.rollBack(r)
-		return
-	}
-	was := r.Status
+	was := *r
 	status.SandboxID = r.SandboxID // no status has it
 	if !current && r.Wire == nil { // its tombstone was evicted meanwhile
 		status.Wire = nil
@@ -111,12 +113,21 @@ func (in StatusRead) apply(s *step) {
 	if r.Kind == Sandbox {
 		return
 	}
+	if r.CorrectedFrom = when(exit != nil, in.Status.State); was.CorrectedFrom != "" && exit == nil {
+		r.Exit, r.watchedAs = nil, "" // someone may have started it after all
+	}
 	if r.State == Running {
 		r.Boot, r.start = s.node.Boot, when(r.start != noStartCall, startKnown)
+		s.stillListed(r)
 	}
 	if r.State == Exited && (was.State != Exited || was.ExitCode != r.ExitCode) {
-		s.ended(r)
-		s.noteAt(r.FinishedAt, "exited", fmt.Sprintf("%s with code %d", r, r.ExitCode))
+		s.exited(r)
+	}
+	if r.State == Exited {
+		r.Exit = exit
+	}
+	if exit != nil && was.CorrectedFrom == "" {
+		s.note(EventCorrected, fmt.Sprintf("%s has code %d, though the runtime does not know how it ended", r, r.ExitCode))
 	}
 	if r.started() && r.start == noStartCall {
 		if r.start = startKnown; r.StartedAt != 0 {
@@ -143,17 +154,32 @@ func (s *step) confirm(r *Record) {
 	}
 }
 
+func (s *step) exited(r *Record) {
+	s.ended(r)
+	s.noteAt(r.FinishedAt, "exited", fmt.Sprintf("%s with code %d", r, r.ExitCode))
+}
+
 // ended takes in a container's result, which no reply may show before it is on disk.
 func (s *step) ended(r *Record) {
-	s.sync(BeforeReplying)
+	known := r.Exit
+	if known == nil || known.Code != r.ExitCode || known.Reason != r.Reason || r.forgotten() { // or else both the disk and the runtime have it
+		s.sync(BeforeReplying)
+	}
+	if known == nil {
+		s.judgeCause(r)
+	}
 	r.Boot = ""
 	if r.isMissing() {
 		r.presence = lost
 	}
+	s.effects.Exits = append(s.effects.Exits, *r)
+}
+
+// judgeCause comes as r's end is learnt.
+func (s *step) judgeCause(r *Record) {
 	if r.cause == ownExit && s.bypassing() {
 		r.cause, r.BypassedBy = unobserved, s.node.Kubelet.Process
 	}
-	s.effects.Exits = append(s.effects.Exits, *r)
 }
 
 // bypassed handles a container that started with no call through the proxy. The
@@ -210,7 +236,7 @@ func (in NotFound) apply(s *step) {
 		return
 	}
 	runs := s.stillRuns(r, in.Processes)
-	if s.lose(r, runs == No, notInRuntime); r.isMissing() && runs == Yes {
+	if s.lose(r, runs == No); r.isMissing() && runs == Yes {
 		r.presence = missingButAlive
 	}
 }
@@ -231,10 +257,8 @@ func (p *pod) stillRuns(r *Record, found Processes) Answer {
 	return Maybe
 }
 
-const notInRuntime = "is no longer in the runtime"
-
 // lose takes in that the runtime has no record of r, and whether r is proven not to run.
-func (s *step) lose(r *Record, proven bool, how string) {
+func (s *step) lose(r *Record, proven bool) {
 	news, bypassed := !r.Lost(), r.presence == seenBeforeBypass
 	if !r.Hidden() {
 		s.untroubled = No
@@ -244,6 +268,8 @@ func (s *step) lose(r *Record, proven bool, how string) {
 		r.revision++
 	}
 	switch {
+	case r.Exit.overrides(r.Status) || r.Exit != nil && r.MayRun():
+		s.endByExit(r)
 	case !r.MayRun():
 		r.presence = lost
 	case proven || s.rebootedSince(r):
@@ -262,8 +288,8 @@ func (s *step) lose(r *Record, proven bool, how string) {
 		if code, _, ended := r.Result(); ended {
 			detail += fmt.Sprintf(" with exit code %d", code)
 		}
-		s.Pruned = s.Pruned || r.Kind == Container
-		s.note(EventLost, detail+" "+how)
+		s.countPrune(r)
+		s.note(EventLost, detail+" is no longer in the runtime")
 	}
 }
 

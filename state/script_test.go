@@ -89,6 +89,14 @@ func (p *player) do(verb string, args []string) string {
 	case "dir", "api", "mirror", "pods-api", "node", "search":
 		p.see(verb, args)
 		p.step(Tick{})
+	case "shim": // ID CODE [oom|oom-in-pod] [hung]
+		oom := when(slices.Contains(args, "oom"), Yes) + when(!slices.Contains(args, "oom") && !slices.Contains(args, "oom-in-pod"), No)
+		p.sync = p.step(Ended{ID: args[0], Code: int32(p.number(args[1])), At: p.now, OOMKilled: oom, ShimHung: slices.Contains(args, "hung")}).Sync
+		return p.barrier()
+	case "watched":
+		watched := p.watched
+		p.watched = nil
+		return fmt.Sprint(watched)
 	case "seen":
 		p.seen = args[0]
 	case "relist":
@@ -161,15 +169,52 @@ func (p *player) do(verb string, args []string) string {
 		}
 		p.now = p.now.Add(d)
 		p.step(Tick{})
+	case "api-clock": // SECONDS by which it is ahead
+		p.apiSkew = time.Duration(p.number(args[0])) * time.Second
 	case "phase":
 		return p.phase()
 	case "incidents":
 		p.step(Try{})
 		var lines []string
 		for _, in := range p.pod.Summary().Incidents {
-			lines = append(lines, fmt.Sprintf("%s%s: %s", in.Harm, when(in.Prevented, " prevented"), in.Detail))
+			lines = append(lines, fmt.Sprintf("%s%s: %s", in.Harm, when(in.Prevented, " prevented")+when(in.JobRetries, ", and a retry"), in.Detail))
 		}
 		return strings.Join(lines, "; ") + when(lines == nil, "none"+when(p.pod.Summary().Pruned, ", though pruned"))
+	case "reasons":
+		var reasons []string
+		for r := range p.pod.Records() {
+			reasons = append(reasons, r.Reason)
+		}
+		return strings.TrimSpace(strings.Join(reasons, " "))
+	case "events": // the Kubernetes Events since they were last asked for
+		posts := p.posts
+		p.posts = nil
+		return fmt.Sprint(posts)
+	case "pull", "hook": // IMAGE [recorded] [token], or CONTAINER COMMAND; then [sent]
+		c := LongCall{Image: args[0], Recorded: slices.Contains(args, "recorded"), TokenProvider: slices.Contains(args, "token")}
+		if verb == "hook" {
+			c = LongCall{HookCommand: HookCommand{args[0], DigestOf(args[1:2])}}
+		}
+		in, effects := InVain{c, slices.Contains(args, "sent")}, Effects{}
+		if p.pod.IsInVain(in, p.now) {
+			effects = p.step(in)
+		}
+		return when(effects.Refusal == nil, "waits") + when(effects.Refusal != nil && effects.Excused, "succeeds")
+	case "rereads": // whether a refusal has asked for a fresh read from the API server
+		return fmt.Sprint(p.rereads)
+	case "cause":
+		cause := p.pod.Cause()
+		return strings.TrimSuffix(cause.Code+": "+cause.Detail, ": ") + when(cause == Cause{}, "none")
+	case "terminating": // [MOUNTED-VOLUME...]
+		t := p.pod.Terminating(func() []string { return args })
+		if t == nil {
+			return "no"
+		}
+		parts := []string{fmt.Sprintf("for %s, deadline in %s", p.now.Sub(t.Since).Round(time.Second), t.Deadline.Sub(p.now).Round(time.Second))}
+		for _, w := range t.WaitsFor {
+			parts = append(parts, fmt.Sprintf("%s: %s", w.Code, w.Detail))
+		}
+		return strings.Join(parts, "; ")
 	case "results":
 		var lines []string
 		for _, r := range slices.AppendSeq(p.pod.Summary().Removed, p.pod.Records()) {
@@ -242,7 +287,9 @@ func (p *player) call(by Caller, verb string, args []string) (answer string) {
 		p.runtime = slices.DeleteFunc(p.runtime, func(s Status) bool { return s.ID == args[0] || s.SandboxID == args[0] })
 		p.endCall(CallEnded{Outcome: Done})
 	case "begin": // start|stop|remove ID, which prints what must wait for the disk
-		p.beginCall(Call{Verb: verbs[args[0]], Caller: by, Target: args[1]})
+		if !p.beginCall(Call{Verb: verbs[args[0]], Caller: by, Target: args[1]}) {
+			return refused
+		}
 		return p.barrier()
 	case "end": // OUTCOME [fan-out-unanswered], of the latest call in flight
 		p.endCall(CallEnded{Outcome: outcomes[args[0]], FanOutUnanswered: len(args) > 1})
@@ -272,9 +319,13 @@ func (p *player) behindTheProxy(verb string, args []string) {
 		})
 	case "forgets": // exit|start ID
 		status := p.has(args[1])
-		if status.ExitCode, status.Reason = lostExitCode, lostReason; args[0] == "start" {
+		if status.State, status.ExitCode, status.Reason = Exited, lostExitCode, lostReason; args[0] == "start" {
 			status.State, status.ExitCode, status.Reason = Created, 0, ""
 		}
+	case "unknown": // ID
+		p.has(args[0]).State = Unknown
+	case "runs": // ID
+		p.has(args[0]).State = Running
 	case "find": // ID
 		p.runtime = append(p.runtime, p.forgotten[args[0]])
 	case "run": // ATTEMPT
@@ -311,26 +362,47 @@ func (p *player) see(what string, args []string) {
 	}
 }
 
-// seeSource takes "synced", "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, owner=, phase=, reason=, main-exit=, own-rules and restarts-all.
+// seeSource takes "synced", "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, post-start=, pre-stop=, probed=,
+// owner=, phase=, reason=, message=, disruption=, deleted=GRACE, finalizer=, main-exit=, debug=, grace=, own-rules, restarts-all and pull-secrets.
+// Each container's image has its name, and each postStart hook runs the command "post-start".
 func (p *player) seeSource(source string, args []string) {
 	if args[0] == "synced" {
 		p.node.PodsAPISynced = true
 		return
 	}
-	l := &Listing{Namespace: "ns", Name: "pod", Origin: p.identity.Origin, Mirror: source == "mirror", Spec: Spec{Policy: RestartPolicy(args[0])}}
+	l := &Listing{Namespace: "ns", Name: "pod", Origin: p.identity.Origin, Mirror: source == "mirror", Spec: Spec{Policy: RestartPolicy(args[0]), Images: map[string]string{}}}
 	for _, arg := range args[1:] {
 		key, value, _ := strings.Cut(arg, "=")
 		map[string]func(){
 			"main":         func() { l.Spec.Main = strings.Split(value, ",") },
 			"init":         func() { l.Spec.Init = strings.Split(value, ",") },
 			"sidecar":      func() { l.Spec.Sidecars = strings.Split(value, ",") },
+			"post-start":   func() { l.Spec.PostStart = strings.Split(value, ",") },
+			"grace":        func() { l.Spec.Grace = time.Duration(p.number(value)) * time.Second },
+			"debug":        func() { l.Spec.Images[value] = value },
+			"pull-secrets": func() { l.Spec.PullSecrets = true },
 			"own-rules":    func() { l.Spec.OwnRules = true },
 			"restarts-all": func() { l.Spec.RestartsAll = true },
 			"phase":        func() { l.Phase = Phase(value) },
 			"owner":        func() { l.Owner = value },
-			"reason":       func() { l.Reason = value },
-			"main-exit":    func() { l.ExitCodes = map[string]int32{"main": int32(p.number(value))} },
+			"deleted": func() {
+				since := p.now.Add(p.apiSkew)
+				l.Deletion = Deletion{Since: since, Deadline: since.Add(time.Duration(p.number(value)) * time.Second)}
+			},
+			"message":    func() { l.Message = value },
+			"disruption": func() { l.Disruption = Cause{value, "its message"} },
+			"finalizer":  func() { l.Finalizers = strings.Split(value, ",") },
+			"pre-stop":   func() { l.Spec.PreStop = strings.Split(value, ",") },
+			"probed":     func() { l.Spec.Probed = strings.Split(value, ",") },
+			"reason":     func() { l.Reason = value },
+			"main-exit":  func() { l.ExitCodes = map[string]int32{"main": int32(p.number(value))} },
 		}[key]()
+	}
+	for _, name := range slices.Concat(l.Spec.Init, l.Spec.Sidecars, l.Spec.Main) {
+		l.Spec.Images[name] = name
+	}
+	for _, name := range l.Spec.PostStart {
+		l.Spec.PostStartCommands = append(l.Spec.PostStartCommands, HookCommand{name, DigestOf([]string{"post-start"})})
 	}
 	node, unlisted := map[string]string{"down": "", "other-node": "other", "drops": "node"}[args[0]]
 	if unlisted {

@@ -33,13 +33,17 @@ type Input interface{ apply(*step) }
 type Effects struct {
 	// Refusal, if set, is the answer to the call or command. Nothing is forwarded.
 	Refusal *Refusal
+	// Excused means that the answer is a success in its place.
+	Excused bool
 	// Sync says what must wait until the new Pod is on disk.
 	Sync Barrier
 	// Carry means that the start is to go on if its caller leaves, and LinkLog that
-	// it has succeeded so. The kubelet's half of it is then the proxy's to do.
+	// a start has succeeded unheard. The kubelet's half of it is then the proxy's to do.
 	Carry, LinkLog bool
 	// Ask has the records whose status is needed.
 	Ask []Record
+	// Watch has the containers whose end to look out for, for an [Ended].
+	Watch []Record
 	// FanOut has the ids of the containers to stop or remove in parallel, before
 	// their sandbox's own call is forwarded.
 	FanOut []string
@@ -125,6 +129,7 @@ func (s *step) settle() {
 	s.drop(func(r *Record) bool { return r.lostForGood() && !r.evidence })
 	s.settleVisibility()
 	s.markForLists()
+	s.watchExits()
 	switch {
 	case s.active():
 		s.Progress = progress{}

@@ -29,11 +29,8 @@ func (p *pod) repairable() bool {
 }
 
 // discardable picks a container that was only created, in a sandbox that is now dead. Besides the hang, a kubelet before 1.35
-// takes one for proof that all init containers have run. It also picks one that is rolled back, for its tombstone to stand.
+// takes one for proof that all init containers have run.
 func (p *pod) discardable(r *Record) bool {
-	if r.RolledBack() {
-		return !p.inCall(r) && p.repairable()
-	}
 	if r.Kind != Container || r.started() || r.Lost() || r.stale || p.inCall(r) || !p.repairable() {
 		return false
 	}
@@ -105,13 +102,15 @@ type stops struct {
 const stopsOfAHungPod = 3
 
 // watchHang is for a pod that gets no NeverStarted container: its spec is unknown, or a lost container may still run.
-// The kubelet stops the sandbox of a hung pod at each sync. If it is shown nothing, it starts the pod afresh.
+// The kubelet stops the sandbox of a hung pod at each sync. If it is shown nothing, it starts the pod afresh,
+// and if an init container has no result, it fails the pod.
 func (s *step) watchHang(c Call) {
 	sandbox := s.newestSandbox()
 	shown := func(r *Record) bool { return r.Kind == Container && r.Lost() && s.shows(r, c.Caller) }
+	corrected := func(r *Record) bool { return r.isRun() && !r.Lost() && r.CorrectedFrom != "" && r.ExitCode == 0 }
 	unproven := s.has(func(r *Record) bool { return r.presence == missing })
 	if c.Verb != Stop || c.Caller == Other || s.policy.Observe || s.decidingSpec() != nil && !unproven || s.APIPhase.Terminal() ||
-		sandbox == nil || sandbox.ID != c.Target || !s.has(shown) {
+		sandbox == nil || sandbox.ID != c.Target || !s.has(shown) && !s.has(corrected) {
 		return
 	}
 	if !sandbox.tornDown && !sandbox.Lost() {
@@ -120,7 +119,15 @@ func (s *step) watchHang(c Call) {
 	if s.stops.by != c.Caller {
 		s.stops = stops{by: c.Caller}
 	}
-	if s.stops.n++; s.stops.n >= stopsOfAHungPod {
+	if s.stops.n++; s.stops.n < stopsOfAHungPod {
+		return
+	}
+	for r := range s.all {
+		if corrected(r) {
+			s.withdrawExit(r)
+		}
+	}
+	if s.has(shown) {
 		s.retire(func(r *Record) bool { return r.Kind == Container && r.Lost() })
 		s.sync(BeforeForwarding)
 		s.note(EventStranded, "dropped its tombstones, as the kubelet neither ends it nor starts it again")

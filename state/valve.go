@@ -71,12 +71,12 @@ func (in StatusServed) apply(s *step) {
 // that its collector removes main, and a refusal brings the tombstone back before
 // the next list. The kubelet's cache then lacks main for good, and as it never
 // reads the evidence, its valve never opens either. So from the second such refusal
-// on, each changes the list by an entry that means nothing.
+// on, each changes the list by an entry that means nothing. So does an exit that is withdrawn.
 func (p *pod) nudge(to Caller) string {
 	if !slices.ContainsFunc(p.Valves, func(v valve) bool {
 		r := p.record(v.Evidence)
 		return v.awaits(to) && v.Asks > 0 && r != nil && p.shows(r, to)
-	}) {
+	}) && !p.has(func(r *Record) bool { return r.Withdrawn && r.IsNews(to) && !p.gone() }) {
 		return ""
 	}
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, "nudge ", p.Refusals, " ", p.UID)))

@@ -69,7 +69,8 @@ func (p *pod) tombstone(r *Record) Tombstone {
 // markForLists leaves records that a call is about out of the stale ones: its end may change them again.
 func (p *pod) markForLists() {
 	for r := range p.all {
-		open := r.unread || r.presence == seenBeforeBypass || r.Hidden() || r.cause == stopAsked || r.start == startUnknown || r.start == startFailed
+		open := r.unread || r.presence == seenBeforeBypass || r.Hidden() || r.cause == stopAsked || r.start == startUnknown || r.start == startFailed ||
+			r.unreported() && r.State != Running
 		r.stale = r.Lost() || open && !p.inCall(r)
 		r.tombstone = p.isTombstone(r)
 	}
@@ -81,8 +82,8 @@ func (p *pod) isTombstone(r *Record) bool { return r.Lost() && p.shows(r, nextKu
 type Entry struct {
 	// AddsToLists means that [Pod.View] may have something for some caller.
 	AddsToLists bool
-	// Misdated has the records of the runtime's that must be shown as created at another time, by id.
-	Misdated map[string]int64
+	// Corrections has, by id, the records of the runtime's that are not to be shown as it gives them.
+	Corrections map[string]Correction
 	// Archivable means that the pod has been gone since GoneAt, and that nothing is left to do about it or to show of it.
 	Archivable bool
 	GoneAt     time.Time
@@ -91,19 +92,25 @@ type Entry struct {
 // Entry returns the pod's.
 func (p *Pod) Entry(policy Policy) Entry {
 	pod := &p.pod
-	adds := len(pod.Valves) > 0 && !pod.gone() || pod.has((*Record).HasTombstone)
+	adds := (len(pod.Valves) > 0 || pod.has(func(r *Record) bool { return r.Withdrawn })) && !pod.gone() || pod.has((*Record).HasTombstone)
 	e := Entry{AddsToLists: adds && !policy.Observe, GoneAt: pod.GoneAt}
 	if !policy.Observe {
-		e.Misdated = pod.misdated()
+		e.Corrections = pod.corrections()
 	}
 	e.Archivable = pod.gone() && pod.Progress.Reclaimed && !pod.pending() && len(pod.calls) == 0 && !adds &&
 		!pod.has(func(r *Record) bool { return r.presence != lost })
 	return e
 }
 
+// Correction is what a record is shown with. CreatedAt is zero if that is right. StartedAt goes with Exit.
+type Correction struct {
+	CreatedAt, StartedAt int64
+	Exit                 *Exit
+}
+
 // The kubelet takes the container that was created last for the present run.
 // After the clock has gone back, that would be an earlier one.
-func (p *pod) misdated() (createdAt map[string]int64) {
+func (p *pod) corrections() (byID map[string]Correction) {
 	if !p.has(func(r *Record) bool { return r.State == Exited && !r.Lost() }) {
 		return nil
 	}
@@ -114,15 +121,22 @@ func (p *pod) misdated() (createdAt map[string]int64) {
 	next := map[name]int64{}
 	for r := range p.newestFirst {
 		at, later := next[name{r.Kind, r.Name}]
+		var c Correction
 		if at--; !later || r.CreatedAt <= at || r.State != Exited {
 			at = r.CreatedAt
-		} else if !r.Lost() {
-			if createdAt == nil {
-				createdAt = map[string]int64{}
+		} else {
+			c.CreatedAt = max(1, at)
+		}
+		if r.CorrectedFrom != "" && !p.Ignore {
+			c.StartedAt, c.Exit = r.StartedAt, r.Exit
+		}
+		if c != (Correction{}) && !r.Lost() {
+			if byID == nil {
+				byID = map[string]Correction{}
 			}
-			createdAt[r.ID] = max(1, at)
+			byID[r.ID] = c
 		}
 		next[name{r.Kind, r.Name}] = at
 	}
-	return createdAt
+	return byID
 }

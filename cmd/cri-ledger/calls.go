@@ -1,13 +1,13 @@
 package main
 
 import (
-	"cmp"
-	"fmt"
-	"io"
+	"context"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/cri-ledger/cri-ledger/internal/calls"
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -15,50 +15,37 @@ func callsCommand() *cli.Command {
 	cmd := &cli.Command{
 		Name:  "calls",
 		Usage: "list the calls in flight, and the latest slow or failed ones",
-		Description: `A call is slow once it has taken 10 seconds more than its grace period, if it has
-one, and stuck at 30 seconds more. A pull or a hook is never stuck. Calls that
-ended in the same way about the same thing share a row, which shows the latest.
-The list begins anew when the proxy is restarted or reloaded.` +
-			examples("cri-ledger calls", "cri-ledger calls -o json"),
-		Before: noArgs,
+		Description: output.CallsLegend +
+			cmdline.Examples("cri-ledger calls", "cri-ledger calls -o json"),
+		Before: cmdline.NoArgs,
 	}
 	var format string
-	outputFlag(cmd, &format)
+	filter := cmdline.FilterFlags(cmd)
+	cmdline.OutputFlag(cmd, &format)
 	return withClient(cmd, func(c *cli.Context, cl *client) error {
-		reply, err := cl.ListCalls(c.Context, &adminpb.ListCallsRequest{})
+		reply, err := listCalls(c.Context, cl, filter)
 		switch {
 		case err != nil:
 			return err
-		case isDocument(format):
-			return writeDocument(cl.stdout, format, reply)
+		case output.IsDocument(format):
+			return output.WriteDocument(cl.stdout, format, reply)
 		}
-		return writeCalls(cl.stdout, reply)
+		return output.WriteCalls(cl.stdout, output.Local(reply))
 	})
 }
 
-func writeCalls(w io.Writer, reply *adminpb.ListCallsResponse) error {
-	row := func(c *adminpb.Call, more ...string) []string {
-		pod := ""
-		if c.GetUid() != "" {
-			pod = c.GetNamespace() + "/" + c.GetName()
-		}
-		return append([]string{c.GetMethod(), cell(pod), cell(cmp.Or(c.GetContainer(), c.GetImage())), cell(c.GetCaller()), calls.Round(c.GetDuration()).String()}, more...)
+// listCalls returns those that pass the filter. One in flight passes any --since.
+func listCalls(ctx context.Context, cl *client, filter *cmdline.Filter) (*adminpb.ListCallsResponse, error) {
+	reply, err := cl.ListCalls(ctx, &adminpb.ListCallsRequest{})
+	if err != nil {
+		return nil, err
 	}
-	inFlight := [][]string{{"METHOD", "POD", "OF", "CALLER", "AGE", "STATUS"}}
-	for _, c := range reply.GetCalls() {
-		inFlight = append(inFlight, row(c, map[bool]string{true: "STUCK", false: "waiting"}[c.GetStuck()]))
+	other := func(c *adminpb.Call) bool {
+		return filter.Namespace != "" && c.GetNamespace() != filter.Namespace || !filter.Owner.Matches(c.GetOwner())
 	}
-	recent := [][]string{{"METHOD", "POD", "OF", "CALLER", "TOOK", "BEGAN", "TIMES", "ERROR"}}
-	for _, c := range reply.GetRecent() {
-		recent = append(recent, row(c, age(c.GetStartedAt())+" ago", fmt.Sprint(c.GetCount()), cell(c.GetError())))
-	}
-	return cmp.Or(writeSection(w, "In flight", inFlight), writeLine(w, ""), writeSection(w, "Slow or failed", recent))
-}
-
-// writeSection takes rows of which the first has the headings.
-func writeSection(w io.Writer, title string, rows [][]string) error {
-	if len(rows) == 1 {
-		return writeLine(w, "%s: none", title)
-	}
-	return cmp.Or(writeLine(w, "%s:", title), (&table{indent: "  "}).write(w, rows...))
+	reply.Calls = slices.DeleteFunc(reply.GetCalls(), other)
+	reply.Recent = slices.DeleteFunc(reply.GetRecent(), func(c *adminpb.Call) bool {
+		return other(c) || filter.Since != nil && c.GetStartedAt().AsTime().Add(c.GetDuration().AsDuration()).Before(filter.Since.AsTime())
+	})
+	return reply, nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/advice"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/oneshot"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -76,7 +77,7 @@ func (cl *client) locate() (err error) {
 	if cl.stateDir = cl.given["state-dir"]; cl.Socket == "" || cl.stateDir == "" {
 		cfg, err := config.Load(cl.given)
 		if err != nil {
-			notice(cl.stderr, "%s; going by the other settings", err)
+			output.Notice(cl.stderr, "%s; going by the other settings", err)
 		}
 		cl.Socket, cl.stateDir = cmp.Or(cl.Socket, cfg.Listen), cfg.StateDir
 	}
@@ -129,9 +130,9 @@ func orFile[Request, Reply any](ctx context.Context, cl *client, request *Reques
 		return nil, fmt.Errorf("%w; nor can its file be read: %w", err, fileErr)
 	}
 	why, _ := advice.Split(err)
-	notice(cl.stderr, "%s; read the ledger file in %s, which may be out of date", why, cl.stateDir)
+	output.Notice(cl.stderr, "%s; read the ledger file in %s, which may be out of date", why, cl.stateDir)
 	if fileErr != nil {
-		notice(cl.stderr, "only the good records are shown, so pods may be missing: %s", fileErr)
+		output.Notice(cl.stderr, "only the good records are shown, so pods may be missing: %s", fileErr)
 	}
 	cl.reportedDown = true
 	return read(file, ctx, request)
@@ -143,7 +144,7 @@ func (cl *client) noteObserving(ctx context.Context) {
 		return
 	}
 	if status, err := cl.Status(ctx, &adminpb.StatusRequest{}); err == nil && status.GetMode() == config.Observe {
-		notice(cl.stderr, "the proxy is in observe mode: it shows, refuses and reclaims nothing, and reports what it would do")
+		output.Notice(cl.stderr, "the proxy is in observe mode: it shows, refuses and reclaims nothing, and reports what it would do")
 	}
 }
 
@@ -151,7 +152,7 @@ func (cl *client) noteObserving(ctx context.Context) {
 func (cl *client) rideOut(err error) bool {
 	down := errors.Is(err, errDown)
 	if down && !cl.reportedDown {
-		notice(cl.stderr, "%s; still trying", err)
+		output.Notice(cl.stderr, "%s; still trying", err)
 	}
 	cl.reportedDown = down
 	return down

@@ -11,7 +11,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -50,7 +52,7 @@ func completionCommand() *cli.Command {
 	return &cli.Command{
 		Name: "completion", ArgsUsage: "bash|zsh|fish",
 		Usage:       "print a shell's completion script",
-		Description: "It completes commands, flags and pods. The packages install it." + examples("source <(cri-ledger completion bash)"),
+		Description: "It completes commands, flags and pods. The packages install it." + cmdline.Examples("source <(cri-ledger completion bash)"),
 		Action: func(c *cli.Context) error {
 			script, known := scripts[strings.Join(c.Args().Slice(), " ")]
 			if !known {
@@ -70,9 +72,9 @@ func completeCommand() *cli.Command {
 				return nil
 			}
 			before, word := c.Args().Slice()[:c.NArg()-1], c.Args().Get(c.NArg()-1)
-			for _, offer := range offers(c, readLine(c.App, before), word) {
+			for _, offer := range offers(c, cmdline.ReadLine(c.App, before), word) {
 				if strings.HasPrefix(offer, word) {
-					_ = writeLine(c.App.Writer, "%s", offer) // the shell has left
+					_ = output.WriteLine(c.App.Writer, "%s", offer) // the shell has left
 				}
 			}
 			return nil
@@ -81,7 +83,7 @@ func completeCommand() *cli.Command {
 }
 
 // offers returns what may follow a line. word is the beginning of that.
-func offers(c *cli.Context, l line, word string) (all []string) {
+func offers(c *cli.Context, l cmdline.Line, word string) (all []string) {
 	prefixed := func(prefix string, words []string) []string {
 		for _, w := range words {
 			all = append(all, prefix+w)
@@ -89,20 +91,20 @@ func offers(c *cli.Context, l line, word string) (all []string) {
 		return all
 	}
 	switch flag, _, hasValue := strings.Cut(word, "="); {
-	case l.unfinished != "":
-		return choices[l.unfinished]
-	case l.command == nil && l.operands != nil:
+	case l.Unfinished != "":
+		return cmdline.Choices[l.Unfinished]
+	case l.Command == nil && l.Operands != nil:
 		return nil
-	case l.command == nil || l.command.Name == "help":
-		return slices.Sorted(slices.Values(commandNames(c.App)))
+	case l.Command == nil || l.Command.Name == "help":
+		return slices.Sorted(slices.Values(cmdline.CommandNames(c.App)))
 	case hasValue:
-		return prefixed(flag+"=", choices[strings.TrimLeft(flag, "-")])
+		return prefixed(flag+"=", cmdline.Choices[strings.TrimLeft(flag, "-")])
 	case strings.HasPrefix(word, "-"):
-		return prefixed("--", slices.Sorted(slices.Values(flagNames(l.command))))
-	case strings.Contains(l.command.ArgsUsage, "POD"):
+		return prefixed("--", slices.Sorted(slices.Values(cmdline.FlagNames(l.Command))))
+	case strings.Contains(l.Command.ArgsUsage, "POD"):
 		return podOffers(c.Context, l, strings.Contains(word, "/"))
-	case l.command.Name == "completion":
-		return strings.Split(l.command.ArgsUsage, "|")
+	case l.Command.Name == "completion":
+		return strings.Split(l.Command.ArgsUsage, "|")
 	}
 	return nil
 }
@@ -110,9 +112,9 @@ func offers(c *cli.Context, l line, word string) (all []string) {
 // shellSafe is what may be put on a command line without quotes.
 var shellSafe = regexp.MustCompile(`^\w[\w./-]*$`)
 
-func podOffers(ctx context.Context, l line, withNamespace bool) (names []string) {
+func podOffers(ctx context.Context, l cmdline.Line, withNamespace bool) (names []string) {
 	cl := &client{given: config.Given{}, stderr: io.Discard}
-	for _, flag := range l.flags {
+	for _, flag := range l.Flags {
 		name, value, _ := strings.Cut(strings.TrimLeft(flag, "-"), "=")
 		cl.given[name] = value
 	}
@@ -125,7 +127,7 @@ func podOffers(ctx context.Context, l line, withNamespace bool) (names []string)
 	for _, pod := range list.GetPods() {
 		name := pod.GetName()
 		if withNamespace {
-			name = podName(pod)
+			name = output.PodName(pod)
 		}
 		if shellSafe.MatchString(name) {
 			names = append(names, name)

@@ -1,16 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 )
 
 func doctorCommand() *cli.Command {
@@ -22,18 +25,18 @@ func doctorCommand() *cli.Command {
 ledger, and exits with 1 on a fault. It changes nothing, and works before the
 proxy has ever run. It takes the settings of serve, judges those that the next
 start would use, and names each that differs from the running proxy's.` +
-			examples("cri-ledger doctor", "cri-ledger doctor -o json", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
-		Before: noArgs,
+			cmdline.Examples("cri-ledger doctor", "cri-ledger doctor -o json", "cri-ledger doctor --runtime-endpoint unix:///run/crio/crio.sock"),
+		Before: cmdline.NoArgs,
 	}
 	given := settingFlags(cmd)
-	outputFlag(cmd, &format)
+	cmdline.OutputFlag(cmd, &format)
 	cmd.Action = func(c *cli.Context) error {
 		if err := given.Check(); err != nil {
 			return err
 		}
 		findings := thisNode(nextSettings(c.Context, given)).Examine(c.Context)
 		if c.Err() != nil {
-			return errInterrupted
+			return cmdline.ErrInterrupted
 		}
 		return report(c.App.Writer, format, findings)
 	}
@@ -59,7 +62,7 @@ func removableCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			cfg, err := config.Load(nil)
 			if err != nil {
-				notice(c.App.ErrWriter, "%s; going by the other settings", err)
+				output.Notice(c.App.ErrWriter, "%s; going by the other settings", err)
 			}
 			if why := thisNode(cfg, err).Dependence(c.Context); why != "" {
 				return fmt.Errorf("not removed, as the node would lose its runtime: %s. "+
@@ -77,29 +80,15 @@ func thisNode(cfg config.Config, err error) doctor.Node {
 }
 
 func report(w io.Writer, format string, findings []doctor.Finding) error {
-	var rows [][]string
-	faults := 0
+	var diagnosis output.Diagnosis
 	for _, f := range findings {
-		rows = append(rows, []string{string(f.Level), f.Topic, f.Fact})
-		if f.Advice != "" {
-			rows = append(rows, []string{"", "", "-> " + f.Advice})
-		}
+		diagnosis.Findings = append(diagnosis.Findings, output.Finding{Level: strings.ToLower(string(f.Level)), Topic: f.Topic, Fact: f.Fact, Advice: f.Advice})
 		if f.Level == doctor.Fault {
-			faults++
+			diagnosis.Faults++
 		}
 	}
-	var err error
-	if isDocument(format) {
-		document, _ := json.Marshal(struct { // strings always encode
-			Faults   int              `json:"faults"`
-			Findings []doctor.Finding `json:"findings"`
-		}{faults, findings})
-		err = writeJSONAs(w, format, document)
-	} else {
-		err = new(table).write(w, rows...)
+	if output.IsDocument(format) {
+		return cmp.Or(output.WriteDocument(w, format, diagnosis), diagnosis.Err())
 	}
-	if err != nil || faults == 0 {
-		return err
-	}
-	return fmt.Errorf("found %s", count(faults, "fault", "faults"))
+	return cmp.Or(output.WriteFindings(w, output.Local(diagnosis)), diagnosis.Err())
 }

@@ -3,6 +3,8 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -12,9 +14,9 @@ func forgetCommand() *cli.Command {
 		Usage: "drop a pod's evidence, so that it may run again",
 		Description: `This ends the pod's tombstones and refusals, and undoes a seal. Work that has
 finished may then run a second time.
-` + podHelp +
-			examples("cri-ledger forget batch/backup"),
-		Before: onePod,
+` + cmdline.PodHelp +
+			cmdline.Examples("cri-ledger forget batch/backup"),
+		Before: cmdline.OnePod,
 	}
 	force := forceFlag(cmd)
 	return withClient(cmd, func(c *cli.Context, cl *client) error {
@@ -23,10 +25,10 @@ finished may then run a second time.
 			return err
 		}
 		p := reply.GetPod()
-		return writeLine(cl.stdout, "forgot %s (%s), which was %s: it may run again", podName(p), p.GetUid(), p.GetPhase())
+		return output.WriteLine(cl.stdout, "forgot %s (%s), which was %s: it may run again", output.PodName(p), p.GetUid(), p.GetPhase())
 	})
 }
 
 func forceFlag(cmd *cli.Command) *bool {
-	return boolFlag(cmd, "force,f", "act even if a container of the pod runs")
+	return cmdline.BoolFlag(cmd, "force,f", "act even if a container of the pod runs")
 }

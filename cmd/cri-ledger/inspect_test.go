@@ -33,6 +33,7 @@ Restart policy:  Never
 Cgroup parent:   /kubepods/podu2
 Phase:           Failed
 Reason:          -
+Cause:           -
 Source:          -
 Deleted:         yes
 Cleanup:         waiting
@@ -61,4 +62,6 @@ History:
 `)
 	contains(t, succeeds(t, "inspect", "stuck", "-o", "json"), `"cgroupParent": "/kubepods/podu2"`, `"exitCode": 0`)
 	same(t, fails(t, "inspect", "other"), "cri-ledger: no pod other\n")
+	same(t, succeeds(t, "inspect", "other", "--ignore-not-found"), "")
+	contains(t, succeeds(t, "inspect", "other", "--ignore-not-found", "-o", "json"), `"pod": null`)
 }

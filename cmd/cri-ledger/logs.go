@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -14,9 +15,9 @@ func logsCommand() *cli.Command {
 		Description: `With the setting keep-logs, the proxy keeps the end of the log of each
 container's last run, for as long as it keeps the pod. This prints it as the
 container wrote it, control characters included.
-` + podHelp +
-			examples("cri-ledger logs batch/backup", "cri-ledger logs batch/backup -c upload"),
-		Before: onePod,
+` + cmdline.PodHelp +
+			cmdline.Examples("cri-ledger logs batch/backup", "cri-ledger logs batch/backup -c upload"),
+		Before: cmdline.OnePod,
 	}
 	cmd.Flags = []cli.Flag{&cli.StringFlag{Name: "container", Aliases: []string{"c"}, Usage: "the container's `NAME`, if the pod has several"}}
 	return withClient(cmd, func(c *cli.Context, cl *client) error {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -61,18 +62,18 @@ func contains(t *testing.T, text string, parts ...string) {
 	}
 }
 
-type output struct {
+type buffer struct {
 	mu     sync.Mutex
 	buffer bytes.Buffer
 }
 
-func (o *output) Write(p []byte) (int, error) {
+func (o *buffer) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.buffer.Write(p)
 }
 
-func (o *output) String() string {
+func (o *buffer) String() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.buffer.String()
@@ -80,7 +81,7 @@ func (o *output) String() string {
 
 // command is one run of the program.
 type command struct {
-	stdout, stderr output
+	stdout, stderr buffer
 	interrupt      func()
 	// exit waits for the end, and returns the exit code.
 	exit func() int
@@ -90,7 +91,7 @@ func start(t *testing.T, args ...string) *command {
 	ctx, cancel := context.WithCancel(t.Context())
 	c := &command{interrupt: cancel}
 	code := make(chan int, 1)
-	go func() { code <- finish(run(ctx, args, &c.stdout, &c.stderr), &c.stderr) }()
+	go func() { code <- cmdline.Run(ctx, newApp(), args, &c.stdout, &c.stderr) }()
 	c.exit = sync.OnceValue(func() int { return <-code })
 	t.Cleanup(func() { c.exit() })
 	return c
@@ -258,7 +259,7 @@ func TestBadUsage(t *testing.T) {
 
 func TestEveryCommandsHelpHasAnExample(t *testing.T) {
 	contains(t, succeeds(t), "Examples:")
-	for _, name := range commandNames(newApp()) {
+	for _, name := range cmdline.CommandNames(newApp()) {
 		_, examples, _ := strings.Cut(succeeds(t, name, "operand", "--help"), "Examples:")
 		contains(t, examples, "cri-ledger "+name)
 	}

@@ -3,18 +3,16 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/cri-ledger/cri-ledger/internal/admin"
 	"github.com/cri-ledger/cri-ledger/internal/clock"
-	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -22,22 +20,15 @@ func podsCommand() *cli.Command {
 	cmd := &cli.Command{
 		Name:  "pods",
 		Usage: "list the pods in the ledger",
-		Description: "While the proxy is down, this reads the ledger file and says so.\n\n" + podLegend +
-			examples("cri-ledger pods", "cri-ledger pods -n batch --phase Succeeded,Failed -o json", "cri-ledger pods --watch"),
-		Before: noArgs,
+		Description: "While the proxy is down, this reads the ledger file and says so.\n\n" + output.PodLegend +
+			cmdline.Examples("cri-ledger pods", "cri-ledger pods -n batch --phase Succeeded,Failed -o json", "cri-ledger pods --watch"),
+		Before: cmdline.NoArgs,
 	}
-	filter, printer := filterFlags(cmd), new(podPrinter)
-	cmd.Flags = append(cmd.Flags, &cli.StringSliceFlag{Name: "phase", Usage: "only pods in `PHASE`: " + strings.Join(choices["phase"], ", ")})
-	outputFlag(cmd, &printer.format)
-	quiet, watch := boolFlag(cmd, "quiet,q", "print only UIDs"), boolFlag(cmd, "watch,w", "go on to print each pod that appears or changes")
+	filter, printer := cmdline.PodFilterFlags(cmd), new(podPrinter)
+	cmdline.OutputFlag(cmd, &printer.format)
+	quiet, watch := cmdline.BoolFlag(cmd, "quiet,q", "print only UIDs"), cmdline.BoolFlag(cmd, "watch,w", "go on to print each pod that appears or changes")
 
-	return withClient(cmd, func(c *cli.Context, cl *client) (err error) {
-		filter.phases = c.StringSlice("phase")
-		for i, phase := range filter.phases {
-			if filter.phases[i], err = config.OneOf(choices["phase"]...)(phase); err != nil {
-				return fmt.Errorf("--phase: %w", err)
-			}
-		}
+	return withClient(cmd, func(c *cli.Context, cl *client) error {
 		if *quiet && c.IsSet("output") {
 			return errors.New("--quiet and --output cannot be used together")
 		}
@@ -46,13 +37,13 @@ func podsCommand() *cli.Command {
 	})
 }
 
-func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrinter, watch bool) error {
-	request := &adminpb.ListPodsRequest{}
+func listPods(ctx context.Context, cl *client, filter *cmdline.Filter, printer *podPrinter, watch bool) error {
+	request := &adminpb.ListPodsRequest{Since: filter.Since}
 	list, err := orFile(ctx, cl, request, cl.ListPods, (*admin.Reader).ListPods)
-	if err == nil && !printer.quiet && !isDocument(printer.format) {
+	if err == nil && !printer.quiet {
 		cl.noteObserving(ctx)
 	}
-	show := func() error { return printer.print(filter.apply(list)) }
+	show := func() error { return printer.print(filter.Pods(list)) }
 	if err == nil {
 		err = show()
 	}
@@ -67,38 +58,12 @@ func listPods(ctx context.Context, cl *client, filter *filter, printer *podPrint
 	return err
 }
 
-// filter picks pods for pods and wait --all.
-type filter struct {
-	namespace string
-	name      *regexp.Regexp
-	phases    []string
-	inactive  bool
-}
-
-func filterFlags(cmd *cli.Command) *filter {
-	f := new(filter)
-	parsedFlag(cmd, &f.name, regexp.Compile, "name", "", "only pods whose name matches `REGEXP`")
-	cmd.Flags = append(cmd.Flags,
-		&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: "only pods in `NAMESPACE`", Destination: &f.namespace},
-		&cli.BoolFlag{Name: "inactive", Usage: "only pods that are known to be over", Destination: &f.inactive, DisableDefaultText: true})
-	return f
-}
-
-func (f *filter) apply(list *adminpb.ListPodsResponse) []*adminpb.Pod {
-	return slices.DeleteFunc(list.GetPods(), func(p *adminpb.Pod) bool {
-		return f.namespace != "" && p.GetNamespace() != f.namespace ||
-			!f.name.MatchString(p.GetName()) ||
-			len(f.phases) > 0 && !slices.Contains(f.phases, p.GetPhase()) ||
-			f.inactive && p.GetActive()
-	})
-}
-
 // podPrinter prints a whole list first, and after that only what has changed.
 type podPrinter struct {
 	w      io.Writer
 	format string
 	quiet  bool
-	table  table
+	table  output.Table
 	// shown is the last list, by UID. It is nil before the first.
 	shown map[string]*adminpb.Pod
 }
@@ -114,25 +79,25 @@ func (p *podPrinter) print(pods []*adminpb.Pod) error {
 		return nil
 	}
 
-	if isDocument(p.format) {
+	if output.IsDocument(p.format) {
 		if p.format == "yaml" && !first {
-			if err := writeLine(p.w, "---"); err != nil {
+			if err := output.WriteLine(p.w, "---"); err != nil {
 				return err
 			}
 		}
-		return writeDocument(p.w, p.format, &adminpb.ListPodsResponse{Pods: pods})
+		return output.WriteDocument(p.w, p.format, &adminpb.ListPodsResponse{Pods: pods})
 	}
 	var rows [][]string
 	wide := p.format == "wide"
 	if first && !p.quiet {
-		rows = append(rows, podHeadings(wide))
+		rows = append(rows, output.PodHeadings(wide))
 	}
 	for _, pod := range pods {
 		if p.quiet {
 			rows = append(rows, []string{pod.GetUid()})
 		} else {
-			rows = append(rows, podRow(pod, wide))
+			rows = append(rows, output.PodRow(pod, wide))
 		}
 	}
-	return p.table.write(p.w, rows...)
+	return p.table.Write(p.w, rows...)
 }

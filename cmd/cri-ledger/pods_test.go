@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -31,7 +32,7 @@ u2             batch      stuck   Failed     -     yes      waiting  -    volume
 u3             shop       web     Running    -     no       -        -    -
 `)
 	contains(t, succeeds(t, "pods", "-o", "wide"), "0123456789abcdef", "2           1         -      api     spec    all done")
-	for _, heading := range podHeadings(true)[3:] {
+	for _, heading := range output.PodHeadings(true)[3:] {
 		if heading != "AGE" && heading != "OWNER" {
 			contains(t, succeeds(t, "pods", "--help"), "\n     "+heading+" ")
 		}
@@ -65,7 +66,10 @@ func TestPodsDocuments(t *testing.T) {
       "holds": [],
       "reasonCode": "",
       "terminal": false,
-      "drained": false
+      "drained": false,
+      "cause": "",
+      "causeCode": "",
+      "terminating": null
     }
   ]
 }
@@ -130,4 +134,17 @@ UID  NAMESPACE  NAME     PHASE    EXIT  DELETED  CLEANUP  AGE  DETAILS
 u1   -          deleted  Running  -     yes      waiting  -    still running: main
 u2   -          web      Running  -     no       -        -    -
 `)
+}
+
+func TestPodsAndInspectSayWhyAPodEndedAndWhatItWaitsFor(t *testing.T) {
+	in := func(d time.Duration) *timestamppb.Timestamp { return timestamppb.New(time.Now().Add(d)) }
+	waits := []*adminpb.Wait{{Detail: "a hook"}, {Detail: "a finalizer"}}
+	newProxy(t,
+		&adminpb.Pod{Uid: "ended", Phase: "Failed", Reason: "code 137", Cause: "OOMKilled"},
+		&adminpb.Pod{Uid: "early", Terminating: &adminpb.Terminating{Since: in(-30 * time.Hour), Deadline: in(20*time.Hour + 30*time.Minute), WaitsFor: waits}},
+		&adminpb.Pod{Uid: "late", Terminating: &adminpb.Terminating{Since: in(-30 * time.Hour), Deadline: in(-20 * time.Hour), WaitsFor: waits[1:]}})
+	contains(t, succeeds(t, "pods"), "  code 137; OOMKilled\n",
+		"  Terminating for 30h, deadline in 20h, waits for a hook and a finalizer\n", "  Terminating for 30h, deadline 20h ago, waits for a finalizer\n")
+	contains(t, succeeds(t, "inspect", "ended"), "Cause:           OOMKilled\n")
+	contains(t, succeeds(t, "inspect", "early"), "Terminating:     since 2", "Z, deadline in 20h, at 2", "Waits for:\n  a hook\n  a finalizer\n")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -37,7 +38,7 @@ func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 		if !found {
 			t.Errorf("no section for %s", command.Name)
 		}
-		switch names := flagNames(command); {
+		switch names := cmdline.FlagNames(command); {
 		case slices.Contains(names, "listen"):
 			rows = slices.Concat(reference["Settings"], rows)
 		case slices.Contains(names, "endpoint"):
@@ -58,7 +59,7 @@ func TestReferenceHasEveryFlagAndNoOther(t *testing.T) {
 
 func TestReferenceHasEveryJSONFieldAndNoOther(t *testing.T) {
 	reference := referenceRows(t)
-	for _, message := range []proto.Message{&adminpb.Pod{}, &adminpb.InspectPodResponse{}, &adminpb.Record{}, &adminpb.Event{}, &adminpb.Call{}, &adminpb.Incident{}} {
+	for _, message := range []proto.Message{&adminpb.Pod{}, &adminpb.Terminating{}, &adminpb.InspectPodResponse{}, &adminpb.Record{}, &adminpb.Event{}, &adminpb.Call{}, &adminpb.Incident{}} {
 		descriptor := message.ProtoReflect().Descriptor()
 		var documented, actual []string
 		for _, row := range reference[string(descriptor.Name())] {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/oneshot"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -31,7 +32,7 @@ func reloadCommand() *cli.Command {
 			variables := slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, config.VariablePrefix) })
 			_, err = proxy.Reload(c.Context, &adminpb.ReloadRequest{Environment: variables})
 			if status.Code(err) == codes.Unimplemented {
-				notice(c.App.ErrWriter, "the running version cannot hand over, so it is restarted")
+				output.Notice(c.App.ErrWriter, "the running version cannot hand over, so it is restarted")
 				return syscall.Kill(pid, syscall.SIGTERM)
 			}
 			return err

@@ -3,6 +3,8 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -12,9 +14,9 @@ func sealCommand() *cli.Command {
 		Usage: "make a pod terminal, so that nothing of it starts again",
 		Description: `The proxy then refuses every new sandbox and container of the pod, whatever its
 restart policy. Nothing that runs is stopped. forget undoes a seal.
-` + podHelp +
-			examples("cri-ledger seal batch/backup"),
-		Before: onePod,
+` + cmdline.PodHelp +
+			cmdline.Examples("cri-ledger seal batch/backup"),
+		Before: cmdline.OnePod,
 	}
 	force := forceFlag(cmd)
 	return withClient(cmd, func(c *cli.Context, cl *client) error {
@@ -25,8 +27,8 @@ restart policy. Nothing that runs is stopped. forget undoes a seal.
 		cl.noteObserving(c.Context)
 		p := reply.GetPod()
 		if reply.GetAlreadySealed() {
-			return writeLine(cl.stdout, "%s (%s) is already sealed", podName(p), p.GetUid())
+			return output.WriteLine(cl.stdout, "%s (%s) is already sealed", output.PodName(p), p.GetUid())
 		}
-		return writeLine(cl.stdout, "sealed %s (%s) as %s", podName(p), p.GetUid(), p.GetPhase())
+		return output.WriteLine(cl.stdout, "sealed %s (%s) as %s", output.PodName(p), p.GetUid(), p.GetPhase())
 	})
 }

@@ -7,7 +7,9 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	"github.com/cri-ledger/cri-ledger/internal/service"
 	"github.com/cri-ledger/cri-ledger/shim"
 )
@@ -19,12 +21,14 @@ func serveCommand() *cli.Command {
 		Description: `Each flag is also a key of the config file, and a variable such as
 CRI_LEDGER_STATE_DIR. A flag wins over a variable, and a variable over the file.
 An ENDPOINT is unix://PATH or a bare path.` +
-			examples("cri-ledger serve --mode observe",
+			cmdline.Examples("cri-ledger serve --mode observe",
 				"cri-ledger serve --kubeconfig /etc/kubernetes/kubelet.conf --metrics-address 127.0.0.1:9464"),
 	}
 	given := settingFlags(cmd)
-	cmd.Action = func(c *cli.Context) error { return serve(c, given, noArgs(c)) }
-	cmd.OnUsageError = func(c *cli.Context, err error, _ bool) error { return serve(c, given, usageError(c, err, true)) }
+	cmd.Action = func(c *cli.Context) error { return serve(c, given, cmdline.NoArgs(c)) }
+	cmd.OnUsageError = func(c *cli.Context, err error, _ bool) error {
+		return serve(c, given, cmdline.UsageError(c, err, true))
+	}
 	return cmd
 }
 
@@ -42,7 +46,7 @@ func newLogger(w io.Writer, level zapcore.LevelEnabler) *zap.Logger {
 	encoder := zap.NewProductionEncoderConfig()
 	encoder.EncodeTime = zapcore.ISO8601TimeEncoder
 	encoder.EncodeDuration = zapcore.StringDurationEncoder
-	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoder), zapcore.Lock(zapcore.AddSync(escaper{w})), level))
+	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoder), zapcore.Lock(zapcore.AddSync(output.Escaper{W: w})), level))
 }
 
 // holdCommand is what a stopping proxy leaves behind.

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
 
@@ -33,9 +34,11 @@ func TestServeStopsAtOnceOnBadSettings(t *testing.T) {
 
 func TestSettingFlagsReachTheConfig(t *testing.T) {
 	sandbox(t)
-	cmd := &cli.Command{Name: "test", Action: noArgs}
+	cmd := &cli.Command{Name: "test", Action: cmdline.NoArgs}
 	given, app := settingFlags(cmd), &cli.App{Commands: []*cli.Command{cmd}}
-	must(t, app.Run(readLine(app, []string{"test", "--keep-terminated-pod-volumes", "--reclaim-grace", "2s"}).inOrder()))
+	if code := cmdline.Run(t.Context(), app, []string{"test", "--keep-terminated-pod-volumes", "--reclaim-grace", "2s"}, t.Output(), t.Output()); code != 0 {
+		t.Fatalf("exit code %d", code)
+	}
 	cfg, err := config.Load(given)
 	must(t, err)
 	if !cfg.KeepTerminatedPodVolumes || cfg.ReclaimGrace != 2*time.Second || cfg.Retention != 24*time.Hour {

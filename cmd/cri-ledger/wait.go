@@ -12,7 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/cri-ledger/cri-ledger/internal/clock"
-	"github.com/cri-ledger/cri-ledger/internal/config"
+	"github.com/cri-ledger/cri-ledger/internal/cmdline"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -34,55 +35,28 @@ A gone pod in which nothing runs counts as terminal.
 --drained waits until every pod has stopped and is reclaimed, except DaemonSet
 and static pods that are not deleted.
 
-` + podHelp +
-			examples("cri-ledger wait batch/backup --for terminal --timeout 10m", "cri-ledger wait --drained --timeout 10m"),
+` + cmdline.PodHelp +
+			cmdline.Examples("cri-ledger wait batch/backup --for terminal --timeout 10m", "cri-ledger wait --drained --timeout 10m"),
 	}
-	var goal string
-	var timeout time.Duration
-	choiceFlag(cmd, &goal, "for", "wait for `STATE`")
-	parsedFlag(cmd, &timeout, config.Duration, "timeout", "2m", "give up after `DURATION`; 0 checks once")
-	all, filter := boolFlag(cmd, "all", "wait for every pod that passes the filters"), filterFlags(cmd)
-	drained := boolFlag(cmd, "drained", "wait until only DaemonSet and static pods are left")
-
+	flags := cmdline.WaitFlags(cmd)
 	return withClient(cmd, func(c *cli.Context, cl *client) error {
-		if *drained {
-			if c.Args().Present() || slices.ContainsFunc([]string{"all", "for", "namespace", "name", "inactive"}, c.IsSet) {
-				return errors.New("--drained is about the whole node, and takes no POD, --all, --for or filter")
-			}
-			return wait(c.Context, cl, goal, timeout, listInterval, undrained(cl))
-		}
-		if *all == c.Args().Present() {
-			return errors.New("wait takes either one POD or --all, or --drained")
-		}
-		if *all {
-			first := true
-			return wait(c.Context, cl, goal, timeout, listInterval, func(ctx context.Context) ([]*adminpb.Pod, error) {
-				list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{WithoutArchive: !first})
-				pods := filter.apply(list)
-				if first && err == nil && len(pods) == 0 {
-					notice(cl.stderr, "no pod in the ledger matches, so there is nothing to wait for")
-				}
-				first = first && err != nil
-				return pods, err
-			})
-		}
-		for _, name := range []string{"namespace", "name", "inactive"} {
-			if c.IsSet(name) {
-				return fmt.Errorf("--%s needs --all; one pod may be named as NAMESPACE/NAME", name)
-			}
-		}
-		if err := onePod(c); err != nil {
+		switch err := flags.Check(c); {
+		case err != nil:
 			return err
+		case *flags.Drained:
+			return wait(c.Context, cl, flags, listInterval, undrained(cl))
+		case *flags.All:
+			return wait(c.Context, cl, flags, listInterval, matching(cl, flags.Filter))
 		}
-		return wait(c.Context, cl, goal, timeout, pollInterval, follow(cl, c.Args().First()))
+		return wait(c.Context, cl, flags, pollInterval, follow(cl, c.Args().First()))
 	})
 }
 
 // poll returns the pods that are waited for, as they are now.
 type poll func(context.Context) ([]*adminpb.Pod, error)
 
-func wait(ctx context.Context, cl *client, goal string, timeout, interval time.Duration, poll poll) error {
-	deadline := time.Now().Add(timeout)
+func wait(ctx context.Context, cl *client, flags *cmdline.Wait, interval time.Duration, poll poll) error {
+	deadline := time.Now().Add(flags.Timeout)
 	var pending []*adminpb.Pod
 	for {
 		// The last poll gets a moment, but a proxy that hangs does not stretch the timeout.
@@ -93,27 +67,48 @@ func wait(ctx context.Context, cl *client, goal string, timeout, interval time.D
 			return errOlder
 		}
 		if err == nil {
-			if pending = slices.DeleteFunc(pods, goals[goal]); len(pending) == 0 {
-				return nil
+			if pending = slices.DeleteFunc(pods, goals[flags.Goal]); len(pending) == 0 {
+				return writePending(cl, flags.Format, nil)
 			}
 		}
 		switch {
 		case ctx.Err() != nil:
-			return errInterrupted
+			return cmdline.ErrInterrupted
 		case err != nil && !errors.Is(err, errDown):
 			return err
 		case !time.Now().Before(deadline):
-			if err == nil {
-				cl.noteObserving(ctx)
-				err = fmt.Errorf("%s not %s", count(len(pending), "pod is", "pods are"), goal)
-			}
 			if len(pending) > 0 {
-				_ = (&podPrinter{w: cl.stdout, format: "wide"}).print(pending) // the timeout is the error to report
+				_ = writePending(cl, flags.Format, pending) // the timeout is the error to report
 			}
-			return fmt.Errorf("%w after %s: %w", errTimeout, timeout, err)
+			if err != nil {
+				return fmt.Errorf("%w after %s: %w", cmdline.ErrTimeout, flags.Timeout, err)
+			}
+			cl.noteObserving(ctx)
+			return flags.TimedOut(len(pending))
 		}
 		cl.rideOut(err)
 		clock.Sleep(ctx, min(interval, time.Until(deadline)))
+	}
+}
+
+func writePending(cl *client, format string, pods []*adminpb.Pod) error {
+	list := &adminpb.ListPodsResponse{Pods: pods}
+	if output.IsDocument(format) {
+		return output.WriteDocument(cl.stdout, format, list)
+	}
+	return output.WritePods(cl.stdout, output.Local(list), true)
+}
+
+func matching(cl *client, filter *cmdline.Filter) poll {
+	first := true
+	return func(ctx context.Context) ([]*adminpb.Pod, error) {
+		list, err := cl.ListPods(ctx, &adminpb.ListPodsRequest{WithoutArchive: !first})
+		pods := filter.Pods(list)
+		if first && err == nil && len(pods) == 0 {
+			output.Notice(cl.stderr, "no pod in the ledger matches, so there is nothing to wait for")
+		}
+		first = first && err != nil
+		return pods, err
 	}
 }
 
@@ -148,11 +143,4 @@ func follow(cl *client, pod string) poll {
 		pod, resolved = reply.GetPod().GetUid(), true
 		return []*adminpb.Pod{reply.GetPod()}, nil
 	}
-}
-
-func count(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
 }

@@ -98,3 +98,9 @@ func TestWaitDoesNotJudgeThePodsOfAProxyThatGivesNoCodes(t *testing.T) {
 	newProxy(t, &adminpb.Pod{Uid: "u", Phase: "Succeeded", Source: "spec"})
 	contains(t, fails(t, "wait", "u", "--for", "terminal"), "systemctl reload cri-ledger")
 }
+
+func TestWaitTellsAProgramWhatIsPending(t *testing.T) {
+	newProxy(t, backup, stuck)
+	same(t, succeeds(t, "wait", "backup", "-o", "json"), "{\n  \"pods\": []\n}\n")
+	contains(t, start(t, "wait", "--all", "--timeout", "0", "-o", "json").wantExit(t, 124).stdout.String(), `"name": "stuck"`)
+}

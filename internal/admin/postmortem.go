@@ -12,7 +12,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/cri-ledger/cri-ledger/internal/logtail"
+	"github.com/cri-ledger/cri-ledger/internal/values"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
+	"github.com/cri-ledger/cri-ledger/state"
 )
 
 // GetLog returns what was kept of a container's log.
@@ -22,7 +24,7 @@ func (r *Reader) GetLog(_ context.Context, req *adminpb.GetLogRequest) (*adminpb
 		return nil, err
 	}
 	var names, kept []string
-	for _, c := range detail(p).GetContainers() {
+	for _, c := range r.detail(p).GetContainers() {
 		names = append(names, c.GetName())
 	}
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
@@ -48,11 +50,16 @@ func (r *Reader) GetLog(_ context.Context, req *adminpb.GetLogRequest) (*adminpb
 	return nil, status.Errorf(codes.InvalidArgument, "pod %s has several logs; choose with -c: %s", p, strings.Join(kept, ", "))
 }
 
-// ListIncidents returns those of every pod.
-func (r *Reader) ListIncidents(context.Context, *adminpb.ListIncidentsRequest) (*adminpb.ListIncidentsResponse, error) {
+// ListIncidents returns those that the request asks for.
+func (r *Reader) ListIncidents(_ context.Context, req *adminpb.ListIncidentsRequest) (*adminpb.ListIncidentsResponse, error) {
 	if r.ledger == nil {
 		return nil, errNoLedger
 	}
+	owner, err := values.ParseOwner(req.GetOwner())
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	since := req.GetSince().AsTime()
 	all, err := r.ledger.All()
 	if err != nil {
 		return nil, err
@@ -60,13 +67,20 @@ func (r *Reader) ListIncidents(context.Context, *adminpb.ListIncidentsRequest) (
 	reply := new(adminpb.ListIncidentsResponse)
 	for p := range all {
 		pod := p.Summary()
-		if pod.Pruned && len(pod.Incidents) == 0 {
+		if req.GetNamespace() != "" && pod.Namespace != req.GetNamespace() || !owner.Matches(pod.Owner) {
+			continue
+		}
+		lostSince := func(e state.Event) bool { return e.Kind == state.EventLost && !e.Time.Before(since) }
+		if pod.Pruned && len(pod.Incidents) == 0 && (req.GetSince() == nil || slices.ContainsFunc(pod.History, lostSince)) {
 			reply.HarmlessPrunes++
 		}
 		for _, in := range pod.Incidents {
+			if in.Time.Before(since) {
+				continue
+			}
 			reply.Incidents = append(reply.Incidents, &adminpb.Incident{
-				Time: timestamppb.New(in.Time), Namespace: pod.Namespace, Name: pod.Name, Uid: pod.UID,
-				Container: in.Container, Kind: string(in.Harm), Prevented: in.Prevented, Detail: in.Detail,
+				Time: timestamppb.New(in.Time), Namespace: pod.Namespace, Name: pod.Name, Uid: pod.UID, Owner: pod.Owner,
+				Container: in.Container, Kind: string(in.Harm), Prevented: in.Prevented, Detail: in.Detail, JobRetries: in.JobRetries,
 			})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -31,6 +32,8 @@ type Reader struct {
 
 	ledger   *store.Ledger
 	stateDir string
+	// kubeletRoot is empty for a ledger that was read from its file.
+	kubeletRoot string
 }
 
 // Server implements adminpb.AdminServer.
@@ -41,8 +44,8 @@ type Server struct {
 }
 
 // New serves a running proxy's ledger. That is nil if the proxy only forwards.
-func New(ledger *store.Ledger, stateDir string, daemon Daemon) *Server {
-	return &Server{Reader{ledger: ledger, stateDir: stateDir}, daemon}
+func New(ledger *store.Ledger, stateDir, kubeletRoot string, daemon Daemon) *Server {
+	return &Server{Reader{ledger: ledger, stateDir: stateDir, kubeletRoot: kubeletRoot}, daemon}
 }
 
 var errNoLedger = status.Error(codes.Unavailable, "cri-ledger only forwards, and has no ledger open")
@@ -72,7 +75,7 @@ func (r *Reader) InspectPod(_ context.Context, req *adminpb.InspectPodRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return detail(p), nil
+	return r.detail(p), nil
 }
 
 // ForgetPod drops a pod's evidence.
@@ -81,7 +84,7 @@ func (s *Server) ForgetPod(ctx context.Context, req *adminpb.ForgetPodRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return &adminpb.ForgetPodResponse{Pod: summary(before)}, nil
+	return &adminpb.ForgetPodResponse{Pod: s.summary(before)}, nil
 }
 
 // SealPod makes a pod terminal.
@@ -90,7 +93,7 @@ func (s *Server) SealPod(ctx context.Context, req *adminpb.SealPodRequest) (*adm
 	if err != nil {
 		return nil, err
 	}
-	return &adminpb.SealPodResponse{Pod: summary(after), AlreadySealed: before.Summary().Sealed}, nil
+	return &adminpb.SealPodResponse{Pod: s.summary(after), AlreadySealed: before.Summary().Sealed}, nil
 }
 
 // Status tells how the proxy is.
@@ -137,7 +140,11 @@ func (r *Reader) pods(req *adminpb.ListPodsRequest) (pods []*adminpb.Pod, err er
 		}
 	}
 	for p := range all {
-		if pod := summary(p); !p.Summary().Forgotten && (!req.GetOnlyStuck() || len(pod.GetStuck()) > 0) {
+		s := p.Summary()
+		if s.Forgotten || req.GetSince() != nil && isOlder(s, req.GetSince().AsTime()) {
+			continue
+		}
+		if pod := r.summary(p); !req.GetOnlyStuck() || len(pod.GetStuck()) > 0 {
 			pods = append(pods, pod)
 		}
 	}
@@ -145,6 +152,11 @@ func (r *Reader) pods(req *adminpb.ListPodsRequest) (pods []*adminpb.Pod, err er
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Uid, b.Uid))
 	})
 	return pods, nil
+}
+
+// isOlder reports whether a pod is over, and nothing has befallen it since a time.
+func isOlder(pod state.Summary, since time.Time) bool {
+	return !pod.Active && !slices.ContainsFunc(pod.History, func(e state.Event) bool { return !e.Time.Before(since) })
 }
 
 // find resolves a UID, then a name, then a prefix of a UID.

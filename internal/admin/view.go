@@ -7,17 +7,19 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/volumes"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-func summary(p *state.Pod) *adminpb.Pod {
-	s := p.Summary()
+func (r *Reader) summary(p *state.Pod) *adminpb.Pod {
+	s, cause := p.Summary(), p.Cause()
 	out := &adminpb.Pod{
 		Uid: s.UID, Namespace: s.Namespace, Name: s.Name, Origin: string(s.Origin),
 		Phase: string(s.Phase), Reason: s.Reason, ReasonCode: s.Code, Source: s.Source, ExitCode: s.ExitCode,
 		Active: s.Active, Gone: s.Gone, Reclaimed: s.Reclaimed, Terminal: s.Terminal, Drained: s.Drained,
 		Refusals: int32(min(s.Refusals, math.MaxInt32)), CreatedAt: timestamppb.New(s.Born), Owner: s.Owner,
+		Cause: cause.Detail, CauseCode: cause.Code, Terminating: r.terminating(p),
 	}
 	for _, h := range s.Holds {
 		// Either may quote a file's name, and protobuf takes only UTF-8.
@@ -32,30 +34,56 @@ func summary(p *state.Pod) *adminpb.Pod {
 			out.Stuck = append(out.Stuck, h.String())
 		}
 	}
-	for r := range p.Records() {
-		if r.HasTombstone() {
+	for rec := range p.Records() {
+		if rec.HasTombstone() {
 			out.Tombstones++
 		}
-		if r.MayRun() {
-			out.Running = append(out.Running, r.Name)
+		if rec.MayRun() {
+			out.Running = append(out.Running, rec.Name)
 		}
 	}
 	return out
 }
 
-func detail(p *state.Pod) *adminpb.InspectPodResponse {
-	s := p.Summary()
-	out := &adminpb.InspectPodResponse{Pod: summary(p), CgroupParent: p.Cgroup(), RestartPolicy: string(s.RestartPolicy)}
-	for _, r := range s.Removed {
-		out.Containers = append(out.Containers, record(r))
+func (r *Reader) terminating(p *state.Pod) *adminpb.Terminating {
+	t := p.Terminating(func() []string { return r.mounts(p.UID()) })
+	if t == nil {
+		return nil
 	}
-	for r := range p.Records() {
+	out := &adminpb.Terminating{Since: timestamppb.New(t.Since), Deadline: timestamppb.New(t.Deadline)}
+	for _, w := range t.WaitsFor {
+		out.WaitsFor = append(out.WaitsFor, &adminpb.Wait{Code: string(w.Code), Subject: w.Subject, Detail: w.Detail})
+	}
+	return out
+}
+
+// mounts names none if it cannot look, and what the pod waits for is then not known.
+func (r *Reader) mounts(uid string) (names []string) {
+	if r.kubeletRoot == "" {
+		return nil
+	}
+	all, _ := volumes.List(r.kubeletRoot, uid)
+	for _, v := range all {
+		if v.Mounted {
+			names = append(names, strings.ToValidUTF8(v.String(), "\uFFFD"))
+		}
+	}
+	return names
+}
+
+func (r *Reader) detail(p *state.Pod) *adminpb.InspectPodResponse {
+	s := p.Summary()
+	out := &adminpb.InspectPodResponse{Pod: r.summary(p), CgroupParent: p.Cgroup(), RestartPolicy: string(s.RestartPolicy)}
+	for _, rec := range s.Removed {
+		out.Containers = append(out.Containers, record(rec))
+	}
+	for rec := range p.Records() {
 		switch {
-		case r.Past():
-		case r.Kind == state.Sandbox:
-			out.Sandboxes = append(out.Sandboxes, record(r))
+		case rec.Past():
+		case rec.Kind == state.Sandbox:
+			out.Sandboxes = append(out.Sandboxes, record(rec))
 		default:
-			out.Containers = append(out.Containers, record(r))
+			out.Containers = append(out.Containers, record(rec))
 		}
 	}
 	for _, e := range s.History {
@@ -84,6 +112,8 @@ func record(r state.Record) *adminpb.Record {
 		out.State = "NotReady"
 	case ended:
 		out.State, out.ExitCode, out.Reason = "Exited", &code, reason
+	case r.Exit != nil: // the runtime has yet to say so
+		out.State, out.ExitCode, out.Reason, out.FinishedAt = "Exited", new(r.Exit.Code), r.Exit.Reason, moment(r.Exit.FinishedAt)
 	case r.State == state.Created && !r.Lost():
 		out.State = "Created"
 	case r.State == state.Running && !r.Lost():

@@ -52,6 +52,9 @@ func (m *Monitor) describe(c *inflight.Call, age time.Duration) (_ *adminpb.Call
 			}
 		}
 	}
+	if p := m.Pod(out.GetUid()); p != nil {
+		out.Owner = p.Summary().Owner
+	}
 	out.Stuck = !unbounded && age-grace >= stuckAfter
 	return out, grace
 }
@@ -102,12 +105,4 @@ func Subject(c *adminpb.Call) string {
 		return c.GetMethod() + " of " + what
 	}
 	return c.GetMethod()
-}
-
-// Round gives a duration the precision that a person wants.
-func Round(d *durationpb.Duration) time.Duration {
-	if d.AsDuration() < slowAfter {
-		return d.AsDuration().Round(time.Millisecond)
-	}
-	return d.AsDuration().Round(time.Second)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,6 +20,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/cri"
 	"github.com/cri-ledger/cri-ledger/internal/clock"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -39,16 +41,21 @@ type Monitor struct {
 	Table *inflight.Table
 	// Find returns the record with an id, and its pod or nil.
 	Find func(kind state.Kind, id string) (*state.Pod, state.Record)
+	Pod  func(uid string) *state.Pod
 	Step func(uid string, in state.Input) (*state.Pod, state.Effects)
 	Log  *zap.Logger
 
 	mu     sync.Mutex
 	recent []trouble
+	// failing has the methods that the calls of recent are failing with, so that no other success need look there.
+	failing atomic.Pointer[[]string]
 }
 
 type trouble struct {
 	call *adminpb.Call
 	told time.Time
+	// tracked means that the ledger had the call's pod.
+	tracked bool
 }
 
 // Ended logs a call that was slow or failed, and adds it to its pod's history.
@@ -57,7 +64,7 @@ func (m *Monitor) Ended(call *inflight.Call, err error) {
 	if c == nil || errors.As(err, new(cri.RefusedError)) { // that is a decision, with a line of its own
 		return
 	}
-	trouble := state.TroubledCall{Subject: Subject(c), Outcome: fmt.Sprint("took ", Round(c.GetDuration()))}
+	trouble := state.TroubledCall{Subject: Subject(c), Outcome: fmt.Sprint("took ", output.Round(c.GetDuration()))}
 	if trouble.Failed = c.GetError() != ""; trouble.Failed {
 		trouble.Outcome = c.GetError()
 		m.Log.Warn("failed call", logFields(c)...)
@@ -72,6 +79,9 @@ func (m *Monitor) news(c *inflight.Call, err error) *adminpb.Call {
 	took, failure := time.Since(c.Began), status.Convert(err)
 	// Clients ask for what may be gone, or not be offered, as a matter of course.
 	failed := err != nil && failure.Code() != codes.Unimplemented && (failure.Code() != codes.NotFound || !strings.HasSuffix(c.Method, "Status"))
+	if !failed {
+		m.succeeded(c)
+	}
 	if !failed && took < slowAfter || !isBounded(c) {
 		return nil
 	}
@@ -81,6 +91,7 @@ func (m *Monitor) news(c *inflight.Call, err error) *adminpb.Call {
 	}
 	ended.Code, ended.Stuck = failure.Code().String(), false
 	if failed {
+		ended.Failing = 1
 		message := cri.WithoutArguments(failure.Message())
 		ended.Error = cmp.Or(strings.ToValidUTF8(message[:min(len(message), maxError)], ""), ended.GetCode())
 	}
@@ -93,25 +104,32 @@ func isBounded(c *inflight.Call) bool { return c.Method != "GetContainerEvents" 
 func (m *Monitor) remember(ended *adminpb.Call) (news *adminpb.Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	latest := trouble{call: ended}
+	latest := trouble{call: ended, tracked: m.Pod(ended.GetUid()) != nil}
 	m.recent = slices.DeleteFunc(m.recent, func(earlier trouble) bool {
-		same := Subject(earlier.call) == Subject(ended) && earlier.call.GetUid() == ended.GetUid() && earlier.call.GetCode() == ended.GetCode()
+		same := isAlike(earlier.call, ended) && earlier.call.GetCode() == ended.GetCode()
 		if same {
 			ended.Count, latest.told = earlier.call.GetCount()+1, earlier.told
+			ended.Failing += earlier.call.GetFailing()
 		}
 		return same
 	})
 	if time.Since(latest.told) >= repeatEvery {
-		latest.told, news = time.Now(), ended
+		latest.told, news = time.Now(), proto.CloneOf(ended)
 	}
 	m.recent = append(m.recent[max(0, len(m.recent)-maxRecent+1):], latest)
+	m.settle(nil)
 	return news
 }
+
+func isAlike(a, b *adminpb.Call) bool { return Subject(a) == Subject(b) && a.GetUid() == b.GetUid() }
 
 // InFlight returns those calls, oldest first.
 func (m *Monitor) InFlight() (calls []*adminpb.Call) {
 	for _, c := range m.Table.Calls(isBounded) {
 		described, _ := m.describe(c, time.Since(c.Began))
+		if c.Detached.Load() {
+			described.Caller = "cri-ledger"
+		}
 		calls = append(calls, described)
 	}
 	return calls
@@ -121,6 +139,7 @@ func (m *Monitor) InFlight() (calls []*adminpb.Call) {
 func (m *Monitor) Recent() (calls []*adminpb.Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.settle(nil)
 	for _, r := range m.recent {
 		calls = append(calls, proto.CloneOf(r.call))
 	}
@@ -143,7 +162,7 @@ func (m *Monitor) logStuck() {
 }
 
 func logFields(c *adminpb.Call) []zap.Field {
-	fields := []zap.Field{zap.String("call", Subject(c)), zap.String("caller", c.GetCaller()), zap.Duration("duration", Round(c.GetDuration()))}
+	fields := []zap.Field{zap.String("call", Subject(c)), zap.String("caller", c.GetCaller()), zap.Duration("duration", output.Round(c.GetDuration()))}
 	if c.GetUid() != "" {
 		fields = append(fields, zap.String("pod", c.GetNamespace()+"/"+c.GetName()), zap.String("uid", c.GetUid()))
 	}

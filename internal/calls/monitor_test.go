@@ -19,7 +19,11 @@ import (
 )
 
 func newMonitor() *Monitor {
-	return &Monitor{Table: inflight.NewTable("", nil), Find: func(state.Kind, string) (*state.Pod, state.Record) { return nil, state.Record{} }}
+	return &Monitor{
+		Table: inflight.NewTable("", nil),
+		Find:  func(state.Kind, string) (*state.Pod, state.Record) { return nil, state.Record{} },
+		Pod:   func(string) *state.Pod { return nil },
+	}
 }
 
 func (m *Monitor) begun(method string, request proto.Message, ago time.Duration) *inflight.Call {
@@ -117,4 +121,36 @@ func TestAnOutlineHasNoSecret(t *testing.T) {
 			t.Errorf("%s: %q", method, outline)
 		}
 	}
+}
+
+func TestARunOfFailuresEnds(t *testing.T) {
+	monitor, pod := newMonitor(), state.New("a", time.Now())
+	monitor.Pod = func(uid string) *state.Pod { return map[string]*state.Pod{"a": pod}[uid] }
+	end := func(method, uid string, err error) {
+		request := &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{Metadata: &runtimeapi.PodSandboxMetadata{Uid: uid}}}
+		monitor.news(monitor.begun(method, request, 0), err)
+	}
+	expect := func(when string, count, failing int32) {
+		t.Helper()
+		if recent := monitor.Recent(); recent[len(recent)-1].GetCount() != count || recent[len(recent)-1].GetFailing() != failing {
+			t.Errorf("%s: want %d calls of which %d are failing, got %v", when, count, failing, recent)
+		}
+	}
+	broken := errors.New("no network")
+	end("RunPodSandbox", "a", broken)
+	end("RunPodSandbox", "a", broken)
+	end("RunPodSandbox", "b", nil)
+	end("ListContainers", "", nil)
+	expect("after other successes", 2, 2)
+	end("RunPodSandbox", "a", nil)
+	expect("after its own", 2, 0)
+	end("RunPodSandbox", "a", broken)
+	expect("at the next failure", 3, 1)
+	pod = nil
+	expect("once the pod has left", 3, 0)
+
+	end("ImageFsInfo", "", status.Error(codes.Unavailable, "connection refused"))
+	expect("while the runtime is down", 1, 1)
+	end("ListContainers", "", nil)
+	expect("once it answers anything", 1, 0)
 }

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/values"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -58,9 +59,9 @@ func (c *Config) bind() []Key {
 		newKey(&c.KubeletRoot, Path, "kubelet-root", "/var/lib/kubelet", "the kubelet's root `DIR`"),
 		newKey(&c.Kubeconfig, optional(Path), "kubeconfig", "", "watch this node's pods on the API server, with the credentials in `FILE`"),
 		newKey(&c.NodeName, optional(nodeName), "node-name", "", "this node's `NAME` on the API server; if unset, the host name in lower case"),
-		newKey(&c.Mode, OneOf(Enforce, Observe), "mode", Enforce, "`MODE` is enforce, or observe to change nothing and report what would be done"),
-		newKey(&c.ReclaimGrace, Duration, "reclaim-grace", "30s", "give the kubelet `DURATION` to clean up after a pod before reclaiming it"),
-		newKey(&c.Retention, Duration, "retention", "24h", "keep the record of a gone pod for `DURATION`"),
+		newKey(&c.Mode, values.OneOf(Enforce, Observe), "mode", Enforce, "`MODE` is enforce, or observe to change nothing and report what would be done"),
+		newKey(&c.ReclaimGrace, values.Duration, "reclaim-grace", "30s", "give the kubelet `DURATION` to clean up after a pod before reclaiming it"),
+		newKey(&c.Retention, values.Duration, "retention", "24h", "keep the record of a gone pod for `DURATION`"),
 		newKey(&c.KeepTerminatedPodVolumes, boolean, "keep-terminated-pod-volumes", "false",
 			"do not tear down a terminal pod's volumes until it is gone"),
 		newKey(&c.KeepLogs, size(16<<20), "keep-logs", "0", "keep the last `SIZE` of each ended container's log, such as 16KiB; logs may hold secrets"),

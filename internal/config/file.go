@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/cri-ledger/cri-ledger/internal/values"
 )
 
 const maxFileSize = 1 << 20
@@ -87,7 +89,7 @@ func set(settings []Key, key string, value *yaml.Node) error {
 	}
 	i := slices.Index(names, key)
 	if i < 0 {
-		return fmt.Errorf("unknown key %q%s", key, cmp.Or(Hint(key, names, "valid key is %q"), "; see cri-ledger serve --help"))
+		return fmt.Errorf("unknown key %q%s", key, cmp.Or(values.Hint(key, names, "valid key is %q"), "; see cri-ledger serve --help"))
 	}
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias

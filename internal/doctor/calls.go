@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/cri-ledger/cri-ledger/internal/calls"
+	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
-// failing is how lately a call must have failed again to be news. The kubelet's tries may be minutes apart.
+// failing is how lately a call that has not succeeded since must have failed to be news. The kubelet's tries may be minutes apart.
 const failing = 5 * time.Minute
 
 func (e *exam) checkCalls(ctx context.Context) {
@@ -26,12 +27,12 @@ func (e *exam) checkCalls(ctx context.Context) {
 	var stuck, failed []string
 	for _, c := range reply.GetCalls() {
 		if c.GetStuck() {
-			stuck = append(stuck, fmt.Sprintf("%s has had no answer for %s", about(c), calls.Round(c.GetDuration())))
+			stuck = append(stuck, fmt.Sprintf("%s has had no answer for %s", about(c), output.Round(c.GetDuration())))
 		}
 	}
 	for _, c := range reply.GetRecent() {
 		timedOut := c.GetCode() == "DeadlineExceeded" && c.GetMethod() != "ExecSync"
-		if c.GetError() != "" && (c.GetCount() > 1 || timedOut) && time.Since(c.GetStartedAt().AsTime())-c.GetDuration().AsDuration() < failing {
+		if (c.GetFailing() > 1 || c.GetFailing() > 0 && timedOut) && time.Since(c.GetStartedAt().AsTime())-c.GetDuration().AsDuration() < failing {
 			failed = append(failed, fmt.Sprintf("%s keeps failing: %s", about(c), c.GetError()))
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -31,15 +30,10 @@ const (
 	Fault   Level = "FAULT"
 )
 
-// MarshalText gives it in lower case, as only a table needs a fault to stand out.
-func (l Level) MarshalText() ([]byte, error) { return []byte(strings.ToLower(string(l))), nil }
-
 // Finding is the result of one check. Any but an OK one has Advice.
 type Finding struct {
-	Level  Level  `json:"level"`
-	Topic  string `json:"topic"`
-	Fact   string `json:"fact"`
-	Advice string `json:"advice"`
+	Level               Level
+	Topic, Fact, Advice string
 }
 
 // Node is what there is to examine.

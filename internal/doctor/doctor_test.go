@@ -88,9 +88,10 @@ func TestExamine(t *testing.T) {
 						{Method: "StopContainer", Container: "main", Namespace: "ns", Name: "db", Uid: "u", Stuck: true, Duration: durationpb.New(time.Minute)},
 					},
 					Recent: []*adminpb.Call{
-						{Method: "StartContainer", Error: "once", Count: 1, StartedAt: timestamppb.Now()},
-						{Method: "CreateContainer", Error: "long ago", Count: 9},
-						{Method: "RunPodSandbox", Namespace: "ns", Name: "web", Uid: "v", Error: "no plugin", Count: 2, StartedAt: timestamppb.Now()},
+						{Method: "StartContainer", Error: "once", Count: 1, Failing: 1, StartedAt: timestamppb.Now()},
+						{Method: "CreateContainer", Error: "long ago", Count: 9, Failing: 9},
+						{Method: "ListPodSandbox", Error: "recovered", Count: 9, StartedAt: timestamppb.Now()},
+						{Method: "RunPodSandbox", Namespace: "ns", Name: "web", Uid: "v", Error: "no plugin", Count: 2, Failing: 2, StartedAt: timestamppb.Now()},
 					},
 				}
 				n.proxy(true, nil)

@@ -44,8 +44,8 @@ func hasLeft(caller context.Context) bool {
 	return caller.Err() != nil || bounded && time.Until(deadline) < admitPoll
 }
 
-// linkLog does the kubelet's half of a start that it did not see succeed. Log shippers look for this link.
-func (d *Driver) linkLog(p *state.Pod, id string) {
+// LinkLog does the kubelet's half of a start that it did not see succeed. Log shippers look for this link.
+func (d *Driver) LinkLog(p *state.Pod, id string) {
 	r, _ := p.Record(id)
 	pod := p.Summary()
 	if _, err := os.Stat(r.LogPath); err != nil {

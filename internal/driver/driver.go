@@ -34,6 +34,7 @@ type Driver struct {
 	Calls *calls.Monitor
 
 	lastCall atomic.Uint64
+	detached detachedCalls
 }
 
 // Forward makes the call to the runtime.
@@ -92,7 +93,7 @@ func (d *Driver) finish(caller context.Context, uid string, c state.Call, target
 	ended.ID, ended.Unheard = c.ID, hasLeft(caller)
 	p, effects := d.Step(uid, ended)
 	if effects.LinkLog {
-		d.linkLog(p, c.Target)
+		d.LinkLog(p, c.Target)
 	}
 	_ = d.Reread(caller, observe.Briefly, uid, effects.Ask...) // or else the next list asks again
 	var after state.Record

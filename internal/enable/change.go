@@ -44,6 +44,20 @@ func edit(path string, f func(text string) (string, error)) ([]change, error) {
 	return []change{{path, before, &after}}, nil
 }
 
+// write returns the change that gives a file this text, or nothing if it has it.
+func write(path, text string) ([]change, error) {
+	return edit(path, func(string) (string, error) { return text, nil })
+}
+
+// remove returns the change that takes a file away, or nothing if there is none.
+func remove(path string) ([]change, error) {
+	before, err := read(path)
+	if before == nil || err != nil {
+		return nil, err
+	}
+	return []change{{Path: path, Before: before}}, nil
+}
+
 func (c change) reversed() change { return change{c.Path, c.After, c.Before} }
 
 func (c change) apply() error {

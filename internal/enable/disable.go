@@ -43,64 +43,69 @@ func (n Node) Disable(ctx context.Context, cfg config.Config, warn func()) error
 	return nil
 }
 
-func (n Node) planDisable(ctx context.Context, cfg config.Config) (steps []step, _ error) {
-	kubeletNow, kubeletErr := showUnit(ctx, kubeletUnit)
-	proxy, proxyErr := showUnit(ctx, proxyUnit)
-	socket, socketErr := showUnit(ctx, socketUnit)
-	backup, backupErr := n.readBackup()
-	if err := errors.Join(kubeletErr, proxyErr, socketErr, backupErr); err != nil {
-		return nil, err
+func (n Node) planDisable(ctx context.Context, cfg config.Config) ([]step, error) {
+	s, unknown := findKubelet(ctx)
+	if unknown != nil && !errors.As(unknown, new(*UnknownSetupError)) {
+		return nil, unknown
 	}
-	files, k := slices.Concat(kubeletNow.files(), kubelet.UsualFiles("/")), kubelet.FindSettings("/")
-	if k != nil && k.EndpointFile != "" {
-		files = append(files, k.EndpointFile)
-	}
-	edits, err := n.pointBack(cfg, files, backup)
+	edits, err := n.pointBack(s, cfg)
 	if err != nil {
 		return nil, err
 	}
-	for _, c := range edits {
-		steps = append(steps, changeStep(c))
+	examiner := n.examiner(cfg)
+	inUse := s.settings != nil && examiner.IsProxy(s.settings.Endpoint) || examiner.SeesKubelet(ctx, patience)
+	if unknown != nil && inUse {
+		return nil, unknown
 	}
-	depends := func() error {
-		if why := n.examiner(cfg).Dependence(ctx); why != "" {
+	unused := func() error {
+		if why := examiner.Dependence(ctx); why != "" {
 			return errors.New("the proxy is left running, as " + why)
 		}
 		return nil
 	}
-	switch needed := len(edits) > 0 || depends() != nil; {
-	case needed && (!kubeletNow.loaded() || k != nil && k.PID != kubeletNow.get("MainPID")):
-		return nil, &UnknownSetupError{Why: "the kubelet is not the main process of " + kubeletUnit}
-	case needed && !kubeletNow.stopped():
-		steps = append(steps, step{what: []string{"restart " + kubeletUnit}, do: func(ctx context.Context) error { return n.restartKubelet(ctx, depends) }})
-	case needed:
-		steps = append(steps, step{do: func(ctx context.Context) error {
-			_, err := systemctl(ctx, "daemon-reload")
-			return errors.Join(err, depends())
+	steps := withReload(changeSteps(edits))
+	switch failing := unknown == nil && s.pid == "" && len(edits) > 0; {
+	case (inUse || failing) && !s.stopped():
+		steps = append(steps, step{what: []string{"restart " + s.name()}, do: func(ctx context.Context) error {
+			return n.restartKubelet(ctx, s, cfg, unused)
 		}})
+	case inUse || len(edits) > 0:
+		steps = append(steps, step{do: func(context.Context) error { return unused() }})
 	}
-	if backup != nil {
-		steps = append(steps, step{do: func(context.Context) error { return change{Path: n.backupFile()}.apply() }})
-	}
-	if proxy.loaded() && (!proxy.stopped() || !socket.stopped() || proxy.get("UnitFileState") == "enabled") {
-		stop := command("disable", "--now", socketUnit, proxyUnit)
-		steps = append(steps, step{what: []string{"stop " + proxyUnit + ", and have it not start at boot"}, do: stop})
-	}
-	return steps, nil
+	drop, dropErr := n.dropBackup()
+	found, foundErr := remove(n.foundFile())
+	stop, stopErr := planStop(ctx)
+	return slices.Concat(steps, drop, silentSteps(found), stop), errors.Join(dropErr, foundErr, stopErr)
 }
 
-// pointBack restores each file that is as enable left it. In any other that names the
-// proxy, it puts the runtime in its place, and keeps what was edited since.
-func (n Node) pointBack(cfg config.Config, files []string, backup []change) (edits []change, _ error) {
-	restored := map[string]bool{}
-	for _, c := range backup {
-		if now, err := read(c.Path); err == nil && now != nil && *now == textOf(c.After) {
-			edits, restored[c.Path] = append(edits, c.reversed()), true
-		}
-		files = append(files, c.Path)
+func planStop(ctx context.Context) (steps []step, _ error) {
+	proxy, proxyErr := showUnit(ctx, proxyUnit)
+	socket, socketErr := showUnit(ctx, socketUnit)
+	if !proxy.stopped() || !socket.stopped() {
+		steps = append(steps, step{what: []string{"stop " + proxyUnit}, do: command("stop", socketUnit, proxyUnit)})
+	}
+	if proxy.enabled() || socket.enabled() {
+		steps = append(steps, step{what: []string{"have it not start at boot"}, do: command("disable", socketUnit, proxyUnit)})
+	}
+	return steps, errors.Join(proxyErr, socketErr)
+}
+
+// pointBack removes the file that enable added, and restores each that is as enable left it. In
+// any other that names the proxy, it puts the runtime in its place, and keeps what was edited since.
+func (n Node) pointBack(s kubeletService, cfg config.Config) ([]change, error) {
+	edits, removeErr := remove(s.ownFile())
+	restores, files, backupErr := n.readBackup()
+	if err := errors.Join(removeErr, backupErr); err != nil {
+		return nil, err
+	}
+	edits = append(edits, restores...)
+	files = slices.Concat(files, s.files(), kubelet.UsualFiles("/"))
+	if s.settings != nil && s.settings.EndpointFile != "" {
+		files = append(files, s.settings.EndpointFile)
 	}
 	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
-		if restored[file] || !n.examiner(cfg).NamesProxy(file) {
+		planned := slices.ContainsFunc(edits, func(c change) bool { return c.Path == file })
+		if planned || file == environmentFile || !n.examiner(cfg).NamesProxy(file) {
 			continue
 		}
 		runtime, err := cfg.FindRuntime(config.UsualSockets)

@@ -2,7 +2,6 @@ package enable
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"regexp"
@@ -11,8 +10,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 )
 
 // Each edit here changes a few bytes of a kubelet's file, and keeps the rest as its owner wrote it.
@@ -20,48 +17,7 @@ import (
 const (
 	endpointFlag = "container-runtime-endpoint"
 	endpointKey  = "containerRuntimeEndpoint"
-	// extraArgs is the operator's variable in kubeadm's unit. It comes last, and kubeadm never writes it.
-	extraArgs = "KUBELET_EXTRA_ARGS"
 )
-
-// statement is a blank line, a comment or an assignment in one of systemd's environment files.
-var statement = regexp.MustCompile(`^[ \t\r]*(?:[#;].*|([^=\n]+?)[ \t]*=[ \t]*` +
-	`(?:"((?:[^"\\]|\\(?s:.))*)"|'([^']*)'|((?:[^"'\s\\]|\\(?s:.))(?:[^\n\\]|\\(?s:.))*?|)))?[ \t\r]*(?:\n|$)`)
-
-// findVariable returns where the last value of a variable lies in an environment file, inside any quotes, or -1.
-func findVariable(text, name string) (from, to int, _ error) {
-	from = -1
-	for at := 0; at < len(text); {
-		match := statement.FindStringSubmatchIndex(text[at:])
-		if match == nil {
-			return 0, 0, fmt.Errorf("line %d is not NAME=VALUE, or lacks a closing quote", 1+strings.Count(text[:at], "\n"))
-		}
-		if match[2] >= 0 && text[at+match[2]:at+match[3]] == name {
-			from, to = at+max(match[4], match[6], match[8]), at+max(match[5], match[7], match[9])
-		}
-		at += match[1]
-	}
-	return from, to, nil
-}
-
-// withExtraArg ends KUBELET_EXTRA_ARGS with the endpoint's flag. inherited is the value
-// that the unit has from elsewhere, which a new assignment in the file would hide.
-func withExtraArg(text, inherited, endpoint string) (string, error) {
-	from, to, err := findVariable(text, extraArgs)
-	flag := "--" + endpointFlag + "=" + endpoint
-	switch {
-	case err != nil:
-		return "", err
-	case from < 0:
-		value := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(strings.TrimSpace(inherited + " " + flag))
-		return withLine(text, extraArgs+`="`+value+`"`), nil
-	case kubelet.Flag(strings.Fields(text[from:to]), endpointFlag, "") == endpoint:
-		return text, nil
-	case from < to:
-		flag = " " + flag
-	}
-	return text[:to] + flag + text[to:], nil
-}
 
 func withLine(text, line string) string {
 	if text != "" && !strings.HasSuffix(text, "\n") {

@@ -27,27 +27,6 @@ func checkEdits(t *testing.T, f func(string) (string, error), cases map[string]s
 	}
 }
 
-func TestExtraArgs(t *testing.T) {
-	checkEdits(t, func(text string) (string, error) { return withExtraArg(text, "", endpoint) }, map[string]string{
-		"":                                             "KUBELET_EXTRA_ARGS=\"%\"\n",
-		"# KUBELET_EXTRA_ARGS=\"-v\nA=1":               "# KUBELET_EXTRA_ARGS=\"-v\nA=1\nKUBELET_EXTRA_ARGS=\"%\"\n",
-		"KUBELET_EXTRA_ARGS=\n":                        "KUBELET_EXTRA_ARGS=%\n",
-		"KUBELET_EXTRA_ARGS=''":                        "KUBELET_EXTRA_ARGS='%'",
-		"KUBELET_EXTRA_ARGS=-v=2 -a \r\nA=\r\n":        "KUBELET_EXTRA_ARGS=-v=2 -a % \r\nA=\r\n",
-		"KUBELET_EXTRA_ARGS=\"-a \\\n -b\"\n":          "KUBELET_EXTRA_ARGS=\"-a \\\n -b %\"\n",
-		"KUBELET_EXTRA_ARGS=-a \\\n -b\n":              "KUBELET_EXTRA_ARGS=-a \\\n -b %\n",
-		"KUBELET_EXTRA_ARGS=-a\nKUBELET_EXTRA_ARGS=-b": "KUBELET_EXTRA_ARGS=-a\nKUBELET_EXTRA_ARGS=-b %",
-		"A='\nKUBELET_EXTRA_ARGS=-a\n'\n":              "A='\nKUBELET_EXTRA_ARGS=-a\n'\nKUBELET_EXTRA_ARGS=\"%\"\n",
-		"KUBELET_EXTRA_ARGS=\"--container-runtime-endpoint=/old.sock\"": "KUBELET_EXTRA_ARGS=\"--container-runtime-endpoint=/old.sock %\"",
-		"KUBELET_EXTRA_ARGS=\"% -v=2\"":                                 "KUBELET_EXTRA_ARGS=\"% -v=2\"",
-		"\nKUBELET_EXTRA_ARGS=\"-v=2\n":                                 "!line 2",
-		"max-pods 50\n":                                                 "!line 1",
-	})
-	checkEdits(t, func(text string) (string, error) { return withExtraArg(text, `--node-labels="a=b"`, endpoint) }, map[string]string{
-		"": `KUBELET_EXTRA_ARGS="--node-labels=\"a=b\" %"` + "\n",
-	})
-}
-
 func TestFlagInAUnit(t *testing.T) {
 	checkEdits(t, func(text string) (string, error) {
 		if text, found := withFlag(text, endpoint); found {

@@ -1,13 +1,9 @@
 package enable
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -16,7 +12,6 @@ import (
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 	"github.com/cri-ledger/cri-ledger/internal/kubelet"
 	"github.com/cri-ledger/cri-ledger/internal/oneshot"
-	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
 // StepsToEnable are for the operator, after an [UnknownSetupError] from Enable.
@@ -25,29 +20,37 @@ var StepsToEnable = []string{
 	"2. Start the proxy, at each boot too: systemctl enable --now cri-ledger",
 	"3. Set the kubelet's container-runtime-endpoint to unix:///run/cri-ledger/cri-ledger.sock,",
 	"   or on CRI-O to unix:///run/cri-ledger/" + kubelet.CRIOSuffix + ", and restart it.",
+	"   On k3s and RKE2 give it as a kubelet-arg: their own option of that name turns their containerd off.",
 	"4. Check with: cri-ledger doctor",
 }
 
-// Enable points the kubelet at the proxy, which gets the given settings besides
-// those that are found. If a step fails, all are undone.
-func (n Node) Enable(ctx context.Context, given map[string]string) error {
+// Enable points the kubelet at the proxy. If a step fails, all are undone.
+func (n Node) Enable(ctx context.Context, choices Choices) error {
 	if err := lock(); err != nil {
 		return err
 	}
-	steps, cfg, err := n.planEnable(ctx, given)
+	s, err := findKubelet(ctx)
 	if err != nil {
 		return err
+	}
+	steps, cfg, err := n.planEnable(ctx, s, choices)
+	if err != nil {
+		return err
+	}
+	outcome := "the kubelet goes through the proxy"
+	if s.pid == "" {
+		outcome = "no kubelet runs, and the next will go through the proxy"
 	}
 	begun, err := n.take(ctx, steps)
 	switch {
 	case err != nil:
 		return n.undo(context.WithoutCancel(ctx), begun, err)
 	case len(steps) == 0:
-		n.Say("already done: the kubelet goes through the proxy, in %s mode", cfg.Mode)
+		n.Say("already done: %s, in %s mode", outcome, cfg.Mode)
 	case n.DryRun:
 		n.Say("that was a dry run: nothing was changed")
 	default:
-		n.Say("done: the kubelet goes through the proxy, in %s mode", cfg.Mode)
+		n.Say("done: %s, in %s mode", outcome, cfg.Mode)
 	}
 	return nil
 }
@@ -68,185 +71,98 @@ func (n Node) undo(ctx context.Context, begun []step, cause error) error {
 	return fmt.Errorf("%w; everything was put back", cause)
 }
 
-func (n Node) planEnable(ctx context.Context, given map[string]string) (steps []step, cfg config.Config, _ error) {
-	k := kubelet.FindSettings("/")
-	kubeletNow, err := showUnit(ctx, kubeletUnit)
+func (n Node) planEnable(ctx context.Context, s kubeletService, choices Choices) (steps []step, cfg config.Config, _ error) {
+	proxy, err := showUnit(ctx, proxyUnit)
 	switch {
 	case err != nil:
 		return nil, cfg, err
-	case k == nil && kubeletNow.loaded():
-		return nil, cfg, errors.New("the kubelet is not running, so its settings cannot be read; start it first")
-	case k == nil:
-		return nil, cfg, &UnknownSetupError{Why: "no program named kubelet runs"}
-	case k.PID != kubeletNow.get("MainPID"):
-		return nil, cfg, &UnknownSetupError{Why: "the kubelet is not the main process of " + kubeletUnit}
-	case k.Err != nil:
-		return nil, cfg, fmt.Errorf("nothing was changed, as the kubelet would not start again: %w", k.Err)
+	case !proxy.installed():
+		return nil, cfg, errors.New(proxyUnit + " is not installed: install the package first")
+	case s.settings != nil && s.settings.Err != nil:
+		return nil, cfg, fmt.Errorf("nothing was changed, as the kubelet would not start again: %w", s.settings.Err)
 	}
-	settings, err := edit(n.ConfigFile, func(text string) (_ string, err error) {
-		if cfg, err = config.Parse([]byte(text)); err != nil {
-			return "", err
-		}
-		edited, err := config.Edit([]byte(text), n.settingsFor(k, cfg, given))
-		cfg, _ = config.Parse(edited)
-		return string(edited), err
-	})
+	settings, cfg, err := n.planSettings(s.settings, choices, proxy.enabled())
 	if err != nil {
 		return nil, cfg, err
 	}
-	runtime, err := cfg.FindRuntime(config.UsualSockets)
-	if err != nil {
+	if steps, err = n.planProxy(ctx, proxy, cfg, settings, s.pid != ""); err != nil {
 		return nil, cfg, err
 	}
-	endpoint := "unix://" + cfg.Listen
-	if strings.HasSuffix(runtime, kubelet.CRIOSuffix) && !strings.HasSuffix(endpoint, kubelet.CRIOSuffix) {
-		endpoint = "unix://" + n.examiner(cfg).CRIOLink()
-	}
-	edits, err := pointKubelet(k, kubeletNow, endpoint)
-	if err != nil {
-		return nil, cfg, err
-	}
-	if steps, err = n.planProxy(ctx, cfg, settings); err != nil {
-		return nil, cfg, err
-	}
-	if len(edits) == 0 && n.examiner(cfg).SeesKubelet(ctx, patience) {
-		return steps, cfg, nil
-	}
-	more, err := n.planKubelet(cfg, edits, endpoint)
-	return append(steps, more...), cfg, err
+	found, foundErr := n.planFound(s.settings, cfg)
+	more, err := n.planKubelet(ctx, s, cfg)
+	return slices.Concat(steps, found, more), cfg, errors.Join(foundErr, err)
 }
 
-// settingsFor keeps the mode of a node that has the proxy already, and credentials of the operator's choice.
-func (n Node) settingsFor(k *kubelet.Settings, now config.Config, given map[string]string) map[string]string {
-	settings := map[string]string{"kubelet-root": k.Root, "kubeconfig": cmp.Or(now.Kubeconfig, k.Kubeconfig), "node-name": cmp.Or(k.NodeName, now.NodeName)}
-	if !n.examiner(now).IsProxy(k.Endpoint) {
-		settings["mode"], settings["runtime-endpoint"] = config.Observe, k.Endpoint
-	}
-	maps.Copy(settings, given)
-	return settings
-}
-
-// pointKubelet edits where the kubelet's endpoint counts.
-func pointKubelet(k *kubelet.Settings, u unit, endpoint string) (edits []change, _ error) {
-	for _, file := range u.environmentFiles() {
-		if _, err := edit(file, func(text string) (string, error) { _, _, err := findVariable(text, ""); return text, err }); err != nil {
-			return nil, err
-		}
-	}
-	byFlag := kubelet.Flag(k.Args, endpointFlag, "") != ""
-	switch file := u.extraArgsFile(); {
-	case !byFlag && "unix://"+k.Endpoint == endpoint:
-		return nil, nil
-	case file != "":
-		environment, err := os.ReadFile(filepath.Join("/proc", k.PID, "environ"))
-		if err != nil {
-			return nil, err
-		}
-		_, rest, _ := strings.Cut("\x00"+string(environment), "\x00"+extraArgs+"=")
-		inherited, _, _ := strings.Cut(rest, "\x00")
-		return edit(file, func(text string) (string, error) { return withExtraArg(text, inherited, endpoint) })
-	case !byFlag && k.EndpointFile != "":
-		return edit(k.EndpointFile, func(text string) (string, error) { return withKey(text, endpoint) })
-	}
-	found := false
-	for _, file := range u.files() {
-		more, err := edit(file, func(text string) (string, error) {
-			text, has := withFlag(text, endpoint)
-			found = found || has
-			return text, nil
-		})
-		if edits = append(edits, more...); err != nil {
-			return nil, err
-		}
-	}
-	if !found {
-		return nil, &UnknownSetupError{Why: "neither " + kubeletUnit + " nor a config file sets the kubelet's endpoint"}
-	}
-	return edits, nil
-}
-
-// planProxy has the proxy run with cfg, and start at boot.
-func (n Node) planProxy(ctx context.Context, cfg config.Config, settings []change) (steps []step, _ error) {
-	proxy, err := showUnit(ctx, proxyUnit)
-	if err == nil && !proxy.loaded() {
-		err = errors.New(proxyUnit + " is not installed: install the package first")
-	}
+// planKubelet has each later kubelet start on the proxy, and restarts one that runs without it.
+func (n Node) planKubelet(ctx context.Context, s kubeletService, cfg config.Config) ([]step, error) {
+	text, err := n.ownText(s, cfg)
 	if err != nil {
 		return nil, err
 	}
-	start := step{[]string{"start " + proxyUnit}, command("start", proxyUnit), command("stop", socketUnit, proxyUnit)}
-	if !proxy.stopped() {
-		start = step{what: []string{"reload " + proxyUnit}, do: command("reload-or-restart", proxyUnit)}
+	own, err := write(s.ownFile(), text)
+	if err != nil {
+		return nil, err
 	}
-	for _, c := range settings {
-		if !proxy.stopped() {
-			steps = append(steps, step{undo: start.do}) // once the file is back
-		}
-		steps = append(steps, changeStep(c))
+	files := changeSteps(own)
+	if s.pid == "" {
+		return withReload(files), nil
 	}
-	if status, err := doctor.ProxyStatus(ctx, cfg.Listen, patience); len(steps) > 0 || err != nil || n.unfit(status, cfg) != nil {
-		steps = append(steps, start, step{do: func(ctx context.Context) error {
-			return n.await(ctx, func() (bool, error) {
-				status, err := doctor.ProxyStatus(ctx, cfg.Listen, patience)
-				if err != nil {
-					return false, fmt.Errorf("the proxy does not answer at %s: %w", cfg.Listen, err)
-				}
-				return len(status.GetOverridden()) > 0 && status.GetRuntimeError() == "", n.unfit(status, cfg)
-			})
-		}})
+	endpoint, err := n.proxyEndpoint(cfg)
+	if err != nil {
+		return nil, err
 	}
-	if proxy.get("UnitFileState") != "enabled" {
-		steps = append(steps, step{[]string{"have it start at boot"}, command("enable", proxyUnit), command("disable", proxyUnit)})
+	edits, err := n.planOperatorsFiles(ctx, s, endpoint)
+	if err != nil {
+		return nil, err
 	}
-	return steps, nil
-}
-
-// unfit says why the proxy is not yet one to put under a kubelet.
-func (n Node) unfit(status *adminpb.StatusResponse, cfg config.Config) error {
-	if why := cmp.Or(status.GetDegraded(), status.GetRuntimeError(), status.GetLedgerError()); why != "" {
-		return errors.New("the proxy is not well: " + why)
+	files = withReload(append(files, edits...))
+	if "unix://"+s.settings.Endpoint == endpoint && n.examiner(cfg).SeesKubelet(ctx, patience) {
+		return files, nil
 	}
-	if status.GetVersion() != n.Version {
-		return fmt.Errorf("%s runs version %s, and this program is %s", proxyUnit, status.GetVersion(), n.Version)
-	}
-	for key, want := range cfg.Settings() {
-		// A flag or variable of the unit outranks the file, and is the operator's to choose but for these two.
-		chosen := slices.Contains(status.GetOverridden(), key) && key != "mode" && key != "runtime-endpoint"
-		if got := status.GetSettings()[key]; got != want && want != "" && !chosen {
-			return fmt.Errorf("the proxy runs with %s %q, not %q: see systemctl cat cri-ledger", key, got, want)
-		}
-	}
-	return nil
-}
-
-func (n Node) planKubelet(cfg config.Config, edits []change, endpoint string) (steps []step, _ error) {
-	if len(edits) > 0 {
-		backup, err := n.backupStep(edits)
-		if err != nil {
-			return nil, err
-		}
-		steps = append(steps, backup)
-	}
-	restarted := false
-	steps = append(steps, step{undo: func(ctx context.Context) error { // once the files are back
-		if !restarted {
+	goBack := step{undo: func(ctx context.Context) error { // once the files are back
+		if now, _ := findKubelet(ctx); now.pid == s.pid {
 			return nil
 		}
-		return n.restartKubelet(ctx, func() error { return nil })
-	}})
-	for _, c := range edits {
-		steps = append(steps, changeStep(c))
-	}
-	return append(steps, step{what: []string{"restart " + kubeletUnit + ", and wait until it lists pods through the proxy"}, do: func(ctx context.Context) error {
+		return n.restartKubelet(ctx, s, cfg, func() error { return nil })
+	}}
+	restart := step{what: []string{"restart " + s.name() + ", and wait until it lists pods through the proxy"}, do: func(ctx context.Context) error {
 		if err := oneshot.Probe(strings.TrimPrefix(endpoint, "unix://")); err != nil {
 			return err
 		}
-		restarted = true
-		return n.restartKubelet(ctx, func() error {
+		return n.restartKubelet(ctx, s, cfg, func() error {
 			if status, _ := doctor.ProxyStatus(ctx, cfg.Listen, patience); time.Since(status.GetKubeletSeenAt().AsTime()) > patience {
-				return errors.New("the kubelet lists no pods through the proxy: see journalctl -u kubelet")
+				return errors.New("the kubelet lists no pods through the proxy: see journalctl -u " + s.name())
 			}
 			return nil
 		})
-	}}), nil
+	}}
+	return slices.Concat([]step{goBack}, files, []step{restart}), nil
+}
+
+// planOperatorsFiles edits the running kubelet's own files, if the drop-in cannot do without that.
+func (n Node) planOperatorsFiles(ctx context.Context, s kubeletService, endpoint string) ([]step, error) {
+	words, err := s.execStart(ctx)
+	switch {
+	case err != nil || s.rancher != nil:
+		return nil, err
+	case flagsVariable(words) == "":
+		return n.planEdits(s.unit, s.settings, endpoint)
+	case kubelet.Flag(s.settings.Args, endpointFlag, "") == "":
+		return nil, nil
+	}
+	// Earlier releases put the flag in one of them, where it may hide the operator's own variable.
+	restores, edited, err := n.readBackup()
+	if err != nil || len(edited) > 0 {
+		return nil, err
+	}
+	drop, err := n.dropBackup()
+	return append(changeSteps(restores), drop...), err
+}
+
+// withReload has systemd read its units after the steps, and after they are undone.
+func withReload(steps []step) []step {
+	if len(steps) == 0 {
+		return nil
+	}
+	return slices.Concat([]step{{undo: reloadUnits}}, steps, []step{{do: reloadUnits}})
 }

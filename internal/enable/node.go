@@ -5,12 +5,8 @@ package enable
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +21,8 @@ type Node struct {
 	// Version is that of this program.
 	Version string
 	DryRun  bool
+	// Force restarts the kubelet whatever it is doing.
+	Force bool
 	// Timeout bounds each wait for the proxy or the kubelet.
 	Timeout time.Duration
 	// Say prints a line.
@@ -34,8 +32,6 @@ type Node struct {
 const (
 	// patience is a few of a live kubelet's relists.
 	patience = 4 * time.Second
-	// steady is how long a new kubelet must stay up. Most that fail do so at once.
-	steady = 5 * time.Second
 	// undoWait bounds each step of putting things back.
 	undoWait = 2 * time.Minute
 )
@@ -53,6 +49,22 @@ func changeStep(c change) step {
 		}
 		return c.reversed().apply()
 	}}
+}
+
+func changeSteps(changes []change) (steps []step) {
+	for _, c := range changes {
+		steps = append(steps, changeStep(c))
+	}
+	return steps
+}
+
+// silentSteps is for the files that the command keeps for itself.
+func silentSteps(changes []change) []step {
+	steps := changeSteps(changes)
+	for i := range steps {
+		steps[i].what = nil
+	}
+	return steps
 }
 
 // take returns the steps that were begun.
@@ -76,9 +88,9 @@ func lock() error {
 	if os.Geteuid() != 0 {
 		return errors.New("run this as root")
 	}
-	fd, err := unix.Open("/run/systemd/system", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(localUnits, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return &UnknownSetupError{Why: "systemd does not run this node"}
+		return &UnknownSetupError{Why: "this node has no systemd"}
 	}
 	if unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != nil {
 		return errors.New("another enable or disable is running")
@@ -102,66 +114,4 @@ func (n Node) await(ctx context.Context, check func() (final bool, _ error)) err
 			return err
 		}
 	}
-}
-
-// restartKubelet waits until the new one has stayed up, and passes check.
-func (n Node) restartKubelet(ctx context.Context, check func() error) error {
-	u, err := showUnit(ctx, kubeletUnit)
-	if u.get("NeedDaemonReload") == "yes" {
-		_, err = systemctl(ctx, "daemon-reload")
-	}
-	for _, verb := range []string{"reset-failed", "restart"} {
-		if err == nil {
-			_, err = systemctl(ctx, verb, kubeletUnit)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	pid, since := "", time.Now()
-	return n.await(ctx, func() (bool, error) {
-		u, err := showUnit(ctx, kubeletUnit)
-		if now := u.get("MainPID"); now != pid || now == "0" {
-			pid, since = now, time.Now()
-		}
-		switch restarts := u.get("NRestarts"); {
-		case err != nil:
-			return false, err
-		case restarts != "0" && restarts != "1" || u.get("ActiveState") == "failed":
-			return true, errors.New("the kubelet keeps failing: see journalctl -u kubelet")
-		case time.Since(since) < steady:
-			return false, errors.New("the kubelet has not stayed up: see journalctl -u kubelet")
-		}
-		return false, check()
-	})
-}
-
-// The backup has the kubelet's files as enable found and left them.
-func (n Node) backupFile() string {
-	return filepath.Join(filepath.Dir(n.ConfigFile), "kubelet-backup.json")
-}
-
-func (n Node) readBackup() (changes []change, _ error) {
-	text, err := read(n.backupFile())
-	if err != nil || text == nil {
-		return nil, err
-	}
-	if err := json.Unmarshal([]byte(*text), &changes); err != nil {
-		return nil, fmt.Errorf("%s is damaged; delete it to go on without it: %w", n.backupFile(), err)
-	}
-	return changes, nil
-}
-
-func (n Node) backupStep(changes []change) (step, error) {
-	before, err := read(n.backupFile())
-	text, _ := json.MarshalIndent(changes, "", "  ") // strings always encode
-	s := changeStep(change{n.backupFile(), before, new(string(text))})
-	s.what = []string{"save the kubelet's files in " + n.backupFile()}
-	s.do = func(context.Context) error { return replaceFile(n.backupFile(), text, 0o600) }
-	for _, c := range changes {
-		if textOf(c.Before) != strings.ToValidUTF8(textOf(c.Before), "") { // JSON would not give it back
-			err = fmt.Errorf("cannot parse %s: it is not UTF-8", c.Path)
-		}
-	}
-	return s, err
 }

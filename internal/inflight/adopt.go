@@ -57,7 +57,7 @@ type adoptedConn struct {
 	open    sync.WaitGroup
 }
 
-// Adopt takes up sockets, and the traces of the calls on them. Each call must be answered.
+// Adopt takes up sockets, and the traces of the calls on them. Each call must be answered, or if it is detached, ended.
 // It tells lost of each whose caller gets an error that the runtime did not send.
 func (t *Table) Adopt(files []*os.File, lost func(state.Trace)) (calls []*Adopted) {
 	conns, exchanges := t.sort(files)
@@ -78,15 +78,18 @@ func (t *Table) Adopt(files []*os.File, lost func(state.Trace)) (calls []*Adopte
 			t.Store(socket)
 			exchange = cri.AdoptExchange(socket, entry.Unsent)
 		}
-		if a.conn == nil {
+		switch {
+		case entry.Detached:
+		case a.conn == nil:
 			a.lose()
 			a.leave()
-		} else {
+		default:
 			a.conn.calls[entry.Stream] = a
 			a.conn.open.Add(1)
 		}
 		a.Call = &Call{Method: entry.Method, Client: "kubelet", Request: entry.Outline, Began: time.Now().Add(entry.Began.Sub(Now()))}
 		a.kept, calls = &kept{Entry: entry, exchange: exchange}, append(calls, a)
+		a.Detached.Store(entry.Detached)
 		t.Begin(a.Call)
 	}
 	for _, socket := range exchanges { // with no trace, its request was not sent

@@ -58,6 +58,9 @@ type Trace struct {
 	// Call is set if the ledger knows of it, under this UID.
 	UID  string      `json:"uid,omitempty"`
 	Call *state.Call `json:"call,omitempty"`
+	// Long is set for a pull or a hook. Detached means that its caller has been answered, and Deadline is then the proxy's.
+	Long     *state.LongCall `json:"long,omitempty"`
+	Detached bool            `json:"detached,omitempty"`
 }
 
 // Entry is a trace that this process has locked.
@@ -76,6 +79,20 @@ func (j Journal) Begin(t Trace) (Entry, error) {
 	}
 	// Until it is locked the file is empty, and so no trace.
 	return Entry{t, file}, errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), json.NewEncoder(file).Encode(t))
+}
+
+// amend adds the trace to its file as it now is. If that fails, the next process cancels the call.
+func (e Entry) amend() {
+	if e.file != nil {
+		_ = json.NewEncoder(e.file).Encode(e.Trace)
+	}
+}
+
+func (e *Entry) read() (found bool) {
+	for versions := json.NewDecoder(e.file); versions.Decode(&e.Trace) == nil; {
+		found = true
+	}
+	return found
 }
 
 // End removes the trace.
@@ -97,13 +114,13 @@ func (e Entry) Leave() {
 func (j Journal) Adopt() (entries []Entry) {
 	files, _ := os.ReadDir(j.traces()) // Begin reports a folder that cannot be had
 	for _, name := range files {
-		file, err := os.Open(filepath.Join(j.traces(), name.Name()))
+		file, err := os.OpenFile(filepath.Join(j.traces(), name.Name()), os.O_RDWR|os.O_APPEND, 0)
 		if err != nil {
 			continue // its call has ended
 		}
 		var stat unix.Stat_t
 		// A call that ends removes its file before it lets go of the lock.
-		if e := (Entry{file: file}); json.NewDecoder(file).Decode(&e.Trace) == nil && unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil &&
+		if e := (Entry{file: file}); e.read() && unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil &&
 			unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 0 {
 			entries = append(entries, e)
 		} else {

@@ -51,9 +51,13 @@ type Call struct {
 	Began          time.Time
 	// Unsent is set while the call is on its way to the runtime, and Stuck once it has been reported as that.
 	Unsent, Stuck atomic.Bool
+	// Detached is set once it goes on for no caller.
+	Detached atomic.Bool
 
 	table *Table
 	kept  *kept // nil if it leaves no trace
+	// detach, if set, is all that the next End does.
+	detach func()
 }
 
 // kept is what outlives the process. Either socket may be nil.
@@ -131,6 +135,11 @@ func (c *Call) Keep(ctx context.Context, trace Trace, client *Client, exchange *
 func (c *Call) End() {
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
+	if detach := c.detach; detach != nil {
+		c.detach = nil
+		detach()
+		return
+	}
 	if c.table.calls[c] && c.kept != nil {
 		if c.kept.End(); c.kept.exchange != nil {
 			shutDown(c.kept.exchange.Socket)
@@ -139,13 +148,34 @@ func (c *Call) End() {
 	delete(c.table.calls, c)
 }
 
+// Detach has the runtime go on with the call once its caller has been answered, for up to limit unless that is zero.
+// Call end when the runtime is done.
+func (c *Call) Detach(limit time.Duration) (end func()) {
+	answered := make(chan struct{})
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	c.detach = func() {
+		if c.Detached.Store(true); c.table.calls[c] && c.kept != nil {
+			if c.kept.Detached = true; limit > 0 {
+				c.kept.Deadline = Now().Add(limit)
+			}
+			c.kept.amend()
+		}
+		close(answered)
+	}
+	return func() { <-answered; c.End() }
+}
+
 // EndOnceSent is End for a call whose reply gRPC is about to send.
 func (c *Call) EndOnceSent(ctx context.Context, reply cri.Raw) {
-	if c.kept == nil || c.kept.client == nil || ctx.Err() != nil {
+	c.table.mu.Lock()
+	kept := c.kept
+	c.table.mu.Unlock()
+	if kept == nil || kept.client == nil || ctx.Err() != nil {
 		c.End()
 		return
 	}
-	c.kept.client.expect(c.kept.Stream, len(reply), c.End)
+	kept.client.expect(kept.Stream, len(reply), c.End)
 }
 
 // Released reports whether Release has been called.

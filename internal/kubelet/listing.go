@@ -3,6 +3,7 @@ package kubelet
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,8 +45,17 @@ func apiListing(pod *corev1.Pod) *state.Listing {
 		return l
 	}
 	l.Origin = state.FromAPI
+	if deadline, grace := pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds; deadline != nil && grace != nil {
+		l.Deletion = state.Deletion{Since: deadline.Add(-time.Duration(*grace) * time.Second), Deadline: deadline.Time}
+		l.Finalizers = pod.Finalizers
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue {
+			l.Disruption = state.Cause{Code: c.Reason, Detail: c.Message}
+		}
+	}
 	if hasEnded(pod) {
-		l.Phase, l.Reason = state.Phase(pod.Status.Phase), pod.Status.Reason
+		l.Phase, l.Reason, l.Message = state.Phase(pod.Status.Phase), pod.Status.Reason, pod.Status.Message
 		l.ExitCodes = map[string]int32{}
 		for _, c := range pod.Status.ContainerStatuses {
 			if end := c.State.Terminated; end != nil {
@@ -64,7 +74,13 @@ func isMirror(pod *corev1.Pod) bool {
 func hasEnded(pod *corev1.Pod) bool { return state.Phase(pod.Status.Phase).Terminal() }
 
 func specOf(pod *corev1.PodSpec) state.Spec {
-	spec := state.Spec{Policy: cmp.Or(state.RestartPolicy(pod.RestartPolicy), state.Always)}
+	spec := state.Spec{Policy: cmp.Or(state.RestartPolicy(pod.RestartPolicy), state.Always), PullSecrets: len(pod.ImagePullSecrets) > 0, Images: map[string]string{}}
+	if grace := pod.TerminationGracePeriodSeconds; grace != nil {
+		spec.Grace = time.Duration(*grace) * time.Second
+	}
+	for _, c := range pod.EphemeralContainers {
+		spec.Images[c.Name] = c.Image
+	}
 	for i := range pod.InitContainers {
 		c := &pod.InitContainers[i]
 		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
@@ -81,12 +97,30 @@ func specOf(pod *corev1.PodSpec) state.Spec {
 		spec.OwnRules = spec.OwnRules || len(c.RestartPolicyRules) > 0 || c.RestartPolicy != nil
 	}
 	for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {
+		spec.Images[c.Name] = c.Image
 		if c.Lifecycle != nil && c.Lifecycle.PostStart != nil {
 			spec.PostStart = append(spec.PostStart, c.Name)
+			// Only its command tells a hook's call from the other hook's.
+			if command := commandOf(c.Lifecycle.PostStart); command != nil && !slices.Equal(command, commandOf(c.Lifecycle.PreStop)) {
+				spec.PostStartCommands = append(spec.PostStartCommands, state.HookCommand{Container: c.Name, Command: state.DigestOf(command)})
+			}
+		}
+		if c.Lifecycle != nil && c.Lifecycle.PreStop != nil {
+			spec.PreStop = append(spec.PreStop, c.Name)
+		}
+		if c.LivenessProbe != nil || c.StartupProbe != nil {
+			spec.Probed = append(spec.Probed, c.Name)
 		}
 		for _, rule := range c.RestartPolicyRules {
 			spec.RestartsAll = spec.RestartsAll || rule.Action != corev1.ContainerRestartRuleActionRestart
 		}
 	}
 	return spec
+}
+
+func commandOf(hook *corev1.LifecycleHandler) []string {
+	if hook == nil || hook.Exec == nil {
+		return nil
+	}
+	return hook.Exec.Command
 }

@@ -18,10 +18,11 @@ func TestSpec(t *testing.T) {
 
 	got := specOf(&corev1.PodSpec{
 		InitContainers:      containers{{Name: "z"}, {Name: "side", RestartPolicy: always}, {Name: "a"}},
-		Containers:          containers{{Name: "main"}},
-		EphemeralContainers: []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug"}}},
+		Containers:          containers{{Name: "main", Image: "app"}},
+		EphemeralContainers: []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug", Image: "shell"}}},
 	})
 	want := state.Spec{Policy: state.Always, Init: []string{"z", "a"}, Sidecars: []string{"side"}, Main: []string{"main"}}
+	want.Images = map[string]string{"z": "", "side": "", "a": "", "main": "app", "debug": "shell"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
@@ -35,6 +36,20 @@ func TestSpec(t *testing.T) {
 		if !specOf(&spec).OwnRules {
 			t.Errorf("%s did not set OwnRules", name)
 		}
+	}
+}
+
+func TestAPostStartHookIsKnownOnlyByACommandOfItsOwn(t *testing.T) {
+	run := func(command ...string) *corev1.LifecycleHandler {
+		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: command}}
+	}
+	got := specOf(&corev1.PodSpec{Containers: []corev1.Container{
+		{Name: "own", Lifecycle: &corev1.Lifecycle{PostStart: run("hook", "up"), PreStop: run("hook up")}},
+		{Name: "same", Lifecycle: &corev1.Lifecycle{PostStart: run("hook"), PreStop: run("hook")}},
+		{Name: "sleeps", Lifecycle: &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{}}, PreStop: run("hook")}},
+	}}).PostStartCommands
+	if len(got) != 1 || got[0] != (state.HookCommand{Container: "own", Command: state.DigestOf([]string{"hook", "up"})}) || got[0].Command == state.DigestOf([]string{"hook up"}) {
+		t.Errorf("got %v", got)
 	}
 }
 
@@ -57,7 +72,7 @@ func TestOnlyTheAPIServersOwnEndedPodsHaveAPhase(t *testing.T) {
 		"bare mirror":   {apiListing(bare), state.Listing{UID: "static", Origin: "file", Mirror: true}},
 		"the kubelet's": {localListing(evicted), state.Listing{UID: "a", Origin: "file"}},
 	} {
-		c.want.Namespace, c.want.Name, c.want.Spec = "ns", "pod-a", state.Spec{Policy: state.Never, Main: []string{"main"}}
+		c.want.Namespace, c.want.Name, c.want.Spec = "ns", "pod-a", state.Spec{Policy: state.Never, Main: []string{"main"}, Images: map[string]string{"main": ""}}
 		if diff := cmp.Diff(&c.want, c.got); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
@@ -79,5 +94,18 @@ func TestClaimsToOneUID(t *testing.T) {
 	must(t, pods.Delete(mirrorOf("static", "old")))
 	if got := pods.roster().Pods["static"]; got == nil || got.Name != "pod-new" {
 		t.Errorf("got %v, want the remaining mirror", got)
+	}
+}
+
+func TestOnlyADisruptionThatHoldsIsListed(t *testing.T) {
+	for status, want := range map[corev1.ConditionStatus]state.Cause{corev1.ConditionTrue: {Code: "PreemptionByScheduler", Detail: "for another"}, corev1.ConditionFalse: {}} {
+		pod := newPod("a", corev1.PodRunning)
+		pod.Status.Conditions = []corev1.PodCondition{
+			{Type: corev1.DisruptionTarget, Status: status, Reason: "PreemptionByScheduler", Message: "for another"},
+			{Type: corev1.PodReady, Status: corev1.ConditionTrue, Reason: "other"},
+		}
+		if got := apiListing(pod).Disruption; got != want {
+			t.Errorf("%s: got %+v, want %+v", status, got, want)
+		}
 	}
 }

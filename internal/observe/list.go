@@ -28,7 +28,7 @@ func (o *Observer) TakeList(ctx context.Context, wait time.Duration, kind state.
 		switch p, r := o.Ledger.Record(kind, item.ID); {
 		case p == nil && item.Parent != "":
 			questions = append(questions, o.adoption(kind, item))
-		case p != nil && (r.State != item.State || r.Stale()):
+		case p != nil && (r.Listed() != item.State || r.Stale()):
 			questions = append(questions, o.statusOf(p.UID(), r))
 		}
 	}

@@ -1,5 +1,5 @@
 // Package observe turns what the runtime and the node show into inputs for the
-// ledger: lists, events, the proxy's own questions, and looks. It changes nothing outside.
+// ledger: lists, events, exits, the proxy's own questions, and looks. It changes nothing outside.
 package observe
 
 import (
@@ -53,6 +53,7 @@ type Observer struct {
 	unowned    sync.Map                                  // a set of unownedCalls
 	logSlow    rate.Sometimes
 	rootWarned atomic.Bool
+	watch      func(uid, id string, started bool) // nil until WatchExits
 }
 
 var errNotAsked = errors.New("the runtime has not been asked yet")
@@ -96,6 +97,11 @@ func (o *Observer) Step(uid string, in state.Input) (*state.Pod, state.Effects) 
 	}
 	if effects.NeedsSpec && o.API != nil {
 		o.API.Hurry()
+	}
+	for _, r := range effects.Watch {
+		if o.watch != nil {
+			go o.watch(uid, r.ID, r.State == state.Running)
+		}
 	}
 	if !effects.Wake.IsZero() {
 		o.Wake(uid, effects.Wake)

@@ -20,14 +20,7 @@ func (o *Observer) SearchNode(ctx context.Context, p *state.Pod, id string) (fou
 	if err != nil || !o.RunsOnHost(ctx, p) {
 		return found
 	}
-	parent := p.Cgroup()
-	path, _ := cgroups.Path(parent)
-	if parent == "" { // it was adopted
-		if all, _ := tree.Pods(); len(all[p.UID()]) == 1 {
-			path = all[p.UID()][0]
-		}
-	}
-	if tree.Exists(path) {
+	if path := cgroupOf(p, tree); tree.Exists(path) {
 		found.Cgroups, err = tree.Occupied(path)
 		found.InPod = err == nil
 	} else if found.Task == state.No {
@@ -35,6 +28,17 @@ func (o *Observer) SearchNode(ctx context.Context, p *state.Pod, id string) (fou
 		found.OnNode = err == nil
 	}
 	return found
+}
+
+// cgroupOf returns the pod's, or "".
+func cgroupOf(p *state.Pod, tree *cgroups.Tree) string {
+	if p.Cgroup() == "" { // it was adopted
+		if all, _ := tree.Pods(); len(all[p.UID()]) == 1 {
+			return all[p.UID()][0]
+		}
+	}
+	path, _ := cgroups.Path(p.Cgroup())
+	return path
 }
 
 // RunsOnHost reports whether the pod's containers are known to have processes and cgroups of their own on the node.

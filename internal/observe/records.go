@@ -35,7 +35,7 @@ func (o *Observer) statusOf(uid string, r state.Record) question {
 // NotFound takes in the runtime's word that it has no such record.
 func (o *Observer) NotFound(ctx context.Context, kind state.Kind, id string) {
 	switch p, r := o.Ledger.Record(kind, id); {
-	case p != nil && r.MayRun():
+	case p != nil && r.MayRun() && r.Exit == nil:
 		o.Step(p.UID(), state.NotFound{ID: id, Processes: o.Search(ctx, p, id)})
 	case p != nil && !r.Lost():
 		o.Step(p.UID(), state.NotFound{ID: id})

@@ -32,18 +32,18 @@ func (l *Ledger) index(e *entry, was, is *state.Pod) {
 		}
 	}
 	for r := range is.Records() {
-		l.byID[r.ID] = indexed{e, r.Kind, r.State, r.Stale()}
+		l.byID[r.ID] = indexed{e, r.Kind, r.Listed(), r.Stale()}
 		if !r.Lost() {
 			l.present[r.Kind]++
 		}
 	}
-	before := e.indexed.Misdated
+	before := e.indexed.Corrections
 	e.indexed = is.Entry(l.Policy)
-	if after := e.indexed.Misdated; !maps.Equal(before, after) {
-		all := maps.Collect(maps.All(l.misdated))
-		maps.DeleteFunc(all, func(id string, _ int64) bool { return before[id] != 0 })
+	if after := e.indexed.Corrections; !maps.Equal(before, after) {
+		all := maps.Collect(maps.All(l.corrections))
+		maps.DeleteFunc(all, func(id string, _ state.Correction) bool { return before[id] != state.Correction{} })
 		maps.Copy(all, after)
-		l.misdated = all
+		l.corrections = all
 	}
 	if delete(l.adding, e); e.indexed.AddsToLists {
 		l.adding[e] = true
@@ -76,11 +76,11 @@ func (l *Ledger) AddsToLists(p *state.Pod) bool {
 	return l.adding[l.byUID[p.UID()]]
 }
 
-// Misdated returns [state.Entry.Misdated] of every pod. The map never changes.
-func (l *Ledger) Misdated() map[string]int64 {
+// Corrections returns [state.Entry.Corrections] of every pod. The map never changes.
+func (l *Ledger) Corrections() map[string]state.Correction {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.misdated
+	return l.corrections
 }
 
 // Record returns the record with exactly this id, and its pod, which is nil if there is none.

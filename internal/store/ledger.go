@@ -31,12 +31,12 @@ type Ledger struct {
 	archive   *archive.Archive // nil for a ledger with no directory
 	hungReads atomic.Int32
 
-	mu       sync.RWMutex // guards the maps, not the pods in them
-	byUID    map[string]*entry
-	byID     map[string]indexed
-	present  map[state.Kind]int // how many records are not lost
-	adding   map[*entry]bool    // the pods that add to lists
-	misdated map[string]int64   // replaced at each change
+	mu          sync.RWMutex // guards the maps, not the pods in them
+	byUID       map[string]*entry
+	byID        map[string]indexed
+	present     map[state.Kind]int          // how many records are not lost
+	adding      map[*entry]bool             // the pods that add to lists
+	corrections map[string]state.Correction // replaced at each change
 }
 
 type entry struct {

@@ -45,6 +45,15 @@ groups:
         annotations:
           summary: "The source {{ $labels.source }} on {{ $labels.instance }} is not synced."
 
+      - alert: CriLedgerIncident
+        # Incidents often come just after a boot, before the first scrape has seen the counter at 0.
+        expr: >-
+          increase(cri_ledger_incidents_total{outcome="happened"}[1h]) > 0
+          or cri_ledger_incidents_total{outcome="happened"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: 'A finished container on {{ $labels.instance }} {{ if eq $labels.kind "second_run" }}ran again{{ else }}was reported with a wrong exit code{{ end }}. To name its pod: kubectl ledger incidents'
+
       - alert: CriLedgerRefusing
         # One refusal is the guard at work. In observe mode none is made.
         expr: >-
@@ -76,6 +85,12 @@ groups:
         annotations:
           summary: "The proxy on {{ $labels.instance }} cannot give back what a pod holds."
 
+      - alert: CriLedgerEndedButRunning
+        expr: cri_ledger_ended_but_running > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The runtime on {{ $labels.instance }} lists a container as running that has ended. The likely cause is {{ $labels.cause }}."
+
       - alert: CriLedgerBypassed
         expr: cri_ledger_kubelet_bypassing == 1
         for: 5m
@@ -89,4 +104,4 @@ groups:
         for: 3m
         labels: {severity: warning}
         annotations:
-          summary: "The runtime on {{ $labels.instance }} does not answer {{ $labels.method }} of pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }}."
+          summary: "The runtime on {{ $labels.instance }} does not answer {{ $labels.method }}{{ if $labels.pod_name }} of pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }}{{ end }}."

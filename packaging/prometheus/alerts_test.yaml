@@ -103,3 +103,42 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, method: StopContainer, pod_namespace: shop, pod_name: db}
             exp_annotations: {summary: "The runtime on bad does not answer StopContainer of pod shop/db."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cri_ledger_ended_but_running{instance="bad",cause="ShimHung"}', values: 0 1}
+      - {series: 'cri_ledger_ended_but_running{instance="bad",cause="RootfsBusy"}', values: 0 0}
+    alert_rule_test:
+      - alertname: CriLedgerEndedButRunning
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, cause: ShimHung}
+            exp_annotations: {summary: "The runtime on bad lists a container as running that has ended. The likely cause is ShimHung."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cri_ledger_stuck_call_seconds{instance="bad",method="ListContainers"}', values: 50+60x5}
+    alert_rule_test:
+      - alertname: CriLedgerCallStuck
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, method: ListContainers}
+            exp_annotations: {summary: "The runtime on bad does not answer ListContainers."}
+
+  # The second bad node had its incident between its boot and its first scrape.
+  - interval: 1m
+    input_series:
+      - {series: 'cri_ledger_incidents_total{instance="bad",kind="second_run",outcome="happened"}', values: 0+0x88 1 1}
+      - {series: 'cri_ledger_incidents_total{instance="bad-at-boot",kind="wrong_result",outcome="happened"}', values: _x88 1 1 1}
+      - {series: 'process_start_time_seconds{instance="bad-at-boot"}', values: _x88 5250 5250 5250}
+      - {series: 'cri_ledger_incidents_total{instance="long-ago",kind="second_run",outcome="happened"}', values: 0 1+0x89}
+      - {series: 'process_start_time_seconds{instance="long-ago"}', values: 0+0x90}
+      - {series: 'cri_ledger_incidents_total{instance="protected",kind="second_run",outcome="prevented"}', values: 0+1x90}
+    alert_rule_test:
+      - alertname: CriLedgerIncident
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, kind: second_run, outcome: happened}
+            exp_annotations: {summary: "A finished container on bad ran again. To name its pod: kubectl ledger incidents"}
+          - exp_labels: {severity: warning, instance: bad-at-boot, kind: wrong_result, outcome: happened}
+            exp_annotations: {summary: "A finished container on bad-at-boot was reported with a wrong exit code. To name its pod: kubectl ledger incidents"}

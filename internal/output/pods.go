@@ -1,8 +1,8 @@
-package main
+package output
 
 import (
 	"fmt"
-	"slices"
+	"io"
 	"strings"
 	"time"
 
@@ -13,19 +13,27 @@ import (
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-const podLegend = `Columns:
+// PodLegend explains the table of pods.
+const PodLegend = `Columns:
   PHASE       As in Kubernetes. Stopped means that nothing runs, but something may again.
   EXIT        Once its containers have ended, the first code that is not 0, or else 0.
   DELETED     Whether the pod is gone. Its record stays for the retention.
   CLEANUP     Of a pod that is over: waiting, stuck (someone must act) or done.
-  DETAILS     How it ended, and what it still holds.
+  DETAILS     How and why it ended, what keeps it Terminating, and what it still holds.
 With -o wide:
   TOMBSTONES  Records that the runtime has lost, and the proxy shows in its place.
   REFUSALS    Requests to run it again that were refused.
   ORIGIN      Where the kubelet got it: api, file or http.
   SOURCE      Whose word the phase is.`
 
-func podHeadings(wide bool) []string {
+// WritePods prints the table of pods, or nothing if there is none.
+func WritePods(w io.Writer, answers Answers[*adminpb.ListPodsResponse], wide bool) error {
+	row := func(p *adminpb.Pod) []string { return PodRow(p, wide) }
+	return new(Table).stream(w, rowsOf(answers, (*adminpb.ListPodsResponse).GetPods, PodHeadings(wide), row))
+}
+
+// PodHeadings is the first row of that table.
+func PodHeadings(wide bool) []string {
 	row := []string{"UID", "NAMESPACE", "NAME", "PHASE", "EXIT", "DELETED", "CLEANUP", "AGE"}
 	if wide {
 		row = append(row, "TOMBSTONES", "REFUSALS", "OWNER", "ORIGIN", "SOURCE")
@@ -33,7 +41,8 @@ func podHeadings(wide bool) []string {
 	return append(row, "DETAILS")
 }
 
-func podRow(p *adminpb.Pod, wide bool) []string {
+// PodRow is any other.
+func PodRow(p *adminpb.Pod, wide bool) []string {
 	row := []string{
 		short(p.GetUid(), wide), cell(p.GetNamespace()), cell(p.GetName()), p.GetPhase(), exitCode(p.ExitCode),
 		yesOrNo(p.GetGone()), cleanup(p), age(p.GetCreatedAt()),
@@ -41,16 +50,37 @@ func podRow(p *adminpb.Pod, wide bool) []string {
 	if wide {
 		row = append(row, fmt.Sprint(p.GetTombstones()), fmt.Sprint(p.GetRefusals()), cell(p.GetOwner()), cell(p.GetOrigin()), cell(p.GetSource()))
 	}
-	details := holds(p)
+	var details []string
 	if hasEnded(p) && p.GetReason() != "" {
-		details = slices.Insert(details, 0, p.GetReason())
+		details = append(details, p.GetReason())
 	}
+	if p.GetCause() != "" {
+		details = append(details, p.GetCause())
+	}
+	if t := p.GetTerminating(); t != nil {
+		details = append(details, fmt.Sprintf("Terminating for %s, %s, waits for %s", age(t.GetSince()), deadline(t), strings.Join(waits(t), " and ")))
+	}
+	details = append(details, holds(p)...)
 	if p.GetReclaimed() {
 		for _, what := range p.GetLeft() {
 			details = append(details, what+": left to the kubelet")
 		}
 	}
 	return append(row, cell(details...))
+}
+
+func deadline(t *adminpb.Terminating) string {
+	if left := time.Until(t.GetDeadline().AsTime()); left > 0 {
+		return "deadline in " + duration.HumanDuration(left)
+	}
+	return "deadline " + age(t.GetDeadline()) + " ago"
+}
+
+func waits(t *adminpb.Terminating) (plain []string) {
+	for _, w := range t.GetWaitsFor() {
+		plain = append(plain, w.GetDetail())
+	}
+	return plain
 }
 
 func hasEnded(p *adminpb.Pod) bool { return p.GetPhase() == "Succeeded" || p.GetPhase() == "Failed" }
@@ -86,7 +116,8 @@ func cleanup(p *adminpb.Pod) string {
 	return cell()
 }
 
-func podName(p *adminpb.Pod) string { return cell(p.GetNamespace()) + "/" + cell(p.GetName()) }
+// PodName returns NAMESPACE/NAME.
+func PodName(p *adminpb.Pod) string { return cell(p.GetNamespace()) + "/" + cell(p.GetName()) }
 
 func exitCode(code *int32) string {
 	if code == nil {
