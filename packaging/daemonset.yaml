@@ -12,6 +12,7 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: cri-ledger}
+  # Do not lower this. A restarted kubelet calls the pod Ready until its first probe, up to 10 seconds later.
   minReadySeconds: 15
   updateStrategy:
     rollingUpdate: {maxUnavailable: 1}
@@ -27,10 +28,12 @@ spec:
       hostPID: true
       hostNetwork: true
       containers:
-        - name: install
+        - name: cri-ledger
           image: IMAGE
           # More arguments go to `cri-ledger enable`, such as --metrics-address=127.0.0.1:9464.
           args: [__daemonset]
+          # With this, `kubectl exec POD -- cri-ledger COMMAND` runs the node's own program.
+          env: [{name: CRI_LEDGER_NODE_PREFIX, value: /usr/local}]
           securityContext: {privileged: true}
           resources:
             requests: {cpu: 1m, memory: 32Mi}
