@@ -8,7 +8,7 @@ NODE_TEST = CGO_ENABLED=0 go test -C integration -count=1 $(if $(CI),,-v) -timeo
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build demo test test-unit test-node test-pods-api test-churn test-full-node test-limits test-twins test-vm soak lint proto
+.PHONY: help build demo test test-unit test-node test-pods-api test-churn test-runtime-restarts test-full-node test-limits test-twins test-vm soak lint proto
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ test-pods-api: ## Test the Pods API of kubelet 1.37, which is built from source
 
 test-churn: ## Run 200 pods under random kills, and check that nothing is left
 	$(NODE_TEST) -tags slow -run Churn $(ARGS)
+
+test-runtime-restarts: ## Restart and kill containerd 100 times under short Jobs, beside a stock node
+	$(NODE_TEST) -tags slow -run RuntimeRestarts $(ARGS)
 
 test-full-node: ## Kill the proxy while 110 pods shut down
 	$(NODE_TEST) -tags slow -run FullNode $(ARGS)

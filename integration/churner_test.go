@@ -165,11 +165,7 @@ func (c *churner) expectNothingLeft() {
 		if file := csiDriver.Data(claimOf(name)) + "/" + name; len(c.n.Notes(name)) > 0 && !c.n.Exists(file) {
 			c.t.Errorf("%s is lost", file)
 		}
-		switch runs := c.n.Runs(name); {
-		case !kind.once || runs <= 1:
-		case runs <= 1+c.forgotten.startsOf(name):
-			c.t.Logf("%s ran %d times, as the runtime forgot a start", name, runs)
-		default:
+		if runs := c.n.Runs(name); kind.once && runs > 1 {
 			c.t.Errorf("%s ran %d times", name, runs)
 		}
 	}

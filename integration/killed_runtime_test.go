@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -24,27 +23,12 @@ const netnsDir = "/run/netns/"
 type forgotten struct {
 	// namespaces are mounts of network namespaces that no sandbox names.
 	namespaces []string
-	// starts maps the id of each container that it has as created, though it had begun to start it, to its name.
-	starts map[string]string
 }
 
 // resume starts a runtime that was killed, and takes stock.
 func (f *forgotten) resume(n *node.Node) {
-	strays, down := n.Mounts(netnsDir), time.Now()
+	strays := n.Mounts(netnsDir)
 	n.Resume(node.Runtime)
-	if f.starts == nil {
-		f.starts = map[string]string{}
-	}
-	for _, c := range n.Direct().Containers() {
-		if c.GetState() != runtimeapi.ContainerState_CONTAINER_CREATED {
-			continue
-		}
-		// A start begins by making the log.
-		reply, _ := n.Direct().ContainerStatus(context.Background(), &runtimeapi.ContainerStatusRequest{ContainerId: c.GetId()}) // it may just have been removed
-		if log := reply.GetStatus().GetLogPath(); log != "" && n.Exists(log) && c.GetCreatedAt() < down.UnixNano() {
-			f.starts[c.GetId()] = c.GetMetadata().GetName()
-		}
-	}
 	for _, sandbox := range n.Direct().Sandboxes() {
 		request := &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox.GetId(), Verbose: true}
 		reply, _ := n.Direct().PodSandboxStatus(context.Background(), request) // one that has just been removed names none
@@ -55,15 +39,6 @@ func (f *forgotten) resume(n *node.Node) {
 			f.namespaces = append(f.namespaces, mount)
 		}
 	}
-}
-
-func (f *forgotten) startsOf(container string) (count int) {
-	for _, name := range f.starts {
-		if name == container {
-			count++
-		}
-	}
-	return count
 }
 
 func TestSoakAllowsForANamespaceThatAStockRuntimeForgets(t *testing.T) {
@@ -92,26 +67,4 @@ func TestSoakAllowsForANamespaceThatAStockRuntimeForgets(t *testing.T) {
 	n.Direct().StopSandboxes()
 	n.Direct().Prune()
 	expect(t, "the network namespaces with no sandbox left", n.Mounts(netnsDir), f.namespaces)
-}
-
-func TestSoakAllowsForAStartThatAStockRuntimeForgets(t *testing.T) {
-	n := node.Start(t, node.Config{})
-	n.StartRuntime()
-	client, config := n.Direct(), node.SandboxConfig("pod")
-	sandbox := client.RunSandbox(config)
-	client.RunContainer(sandbox, config, "bystander", node.Forever)
-	client.NewContainer(sandbox, config, "unstarted", "true")
-	runc := slowDownRunc(n, "start")
-	n.WriteFile(holdFile, "")
-
-	id := client.NewContainer(sandbox, config, "job", "echo ran >/dev/shm/job")
-	go func() { _, _ = client.StartContainer(t.Context(), &runtimeapi.StartContainerRequest{ContainerId: id}) }() // the kill fails it
-	n.Await("the container to run to its end", func() bool {
-		return n.Exists(n.Mounts(sandbox + "/shm")[0]+"/job") && strings.Contains(n.Run(runc, "--root", "/run/containerd/runc/k8s.io", "state", id), `"stopped"`)
-	})
-	n.Kill(node.Runtime)
-	n.Run("rm", holdFile)
-	var f forgotten
-	f.resume(n)
-	expect(t, "the starts that it forgot", f.starts, map[string]string{id: "job"})
 }

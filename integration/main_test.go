@@ -56,6 +56,9 @@ func heldStartsBlockStats() bool {
 	return onCRIO() || strings.HasPrefix(os.Getenv("CONTAINERD_VERSION"), "1.")
 }
 
+// keepsExits is so of containerd 1.6.20, which reads the code of a container that ended while it was down.
+func keepsExits() bool { return os.Getenv("CONTAINERD_VERSION") == "1.6" }
+
 func needContainerd(t *testing.T) {
 	if onCRIO() {
 		node.Skip(t, errors.New("only containerd has this fault"))

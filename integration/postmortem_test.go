@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,7 +31,10 @@ func TestTheOperatorLearnsWhatHappened(t *testing.T) {
 	t.Parallel()
 	n := node.Start(t, protected)
 	n.UpInCluster("--keep-logs", "16KiB", "--reclaim-grace", "1s")
+	t.Run("of why pods ended", func(t *testing.T) { playCauses(t, n.With(t)) })
+	t.Run("of a Terminating pod", func(t *testing.T) { playTerminating(t, n.With(t)) })
 	t.Run("of a pod that was pruned and deleted", func(t *testing.T) { playPostMortem(t, n.With(t)) })
+	t.Run("through kubectl", func(t *testing.T) { playPlugin(t, n.With(t)) })
 	t.Run("of a drain", func(t *testing.T) { playDrain(t, n.With(t)) })
 }
 
@@ -117,7 +121,7 @@ func TestIncidentsAreTheCaseForEnforcing(t *testing.T) {
 	n.UpInCluster("--mode", "observe")
 	story := func(mode string) (got map[string]string) {
 		names := []string{mode + "-never", mode + "-retry"}
-		n.Create(node.NewPod(names[0], never, node.Gate(mode)), node.NewPod(names[1], onFailure, node.Gate(mode)), node.NewPod(mode+"-early", never, "true"))
+		n.Create(ownedBy(node.NewPod(names[0], never, node.Gate(mode)), "Job"), node.NewPod(names[1], onFailure, node.Gate(mode)), node.NewPod(mode+"-early", never, "true"))
 		n.AwaitPhase(running, names...)
 		n.Await("a pod to be reported", func() bool { return listed(n, mode+"-early") == "Succeeded by api-server" })
 		awaitSandboxesStopped(n, mode+"-early")
@@ -139,17 +143,21 @@ func TestIncidentsAreTheCaseForEnforcing(t *testing.T) {
 		got = map[string]string{}
 		for _, in := range reply.GetIncidents() {
 			if name, found := strings.CutPrefix(in.GetName(), mode+"-"); found {
-				got[name] += fmt.Sprint(in.GetKind(), map[bool]string{true: " prevented"}[in.GetPrevented()])
+				got[name] += fmt.Sprint(in.GetKind(), map[bool]string{true: " prevented"}[in.GetPrevented()], map[bool]string{true: " and a retry"}[in.GetJobRetries()])
 			}
 		}
 		return got
 	}
 
-	expect(t, "in observe mode", story("observe"), map[string]string{"never": "wrong result", "retry": "second run"})
+	expect(t, "in observe mode", story("observe"), map[string]string{"never": "wrong result and a retry", "retry": "second run"})
 	expect(t, "the truth", fatesOf(n, "observe-never", "observe-retry"), fates{"observe-never": {failed, 137, 1}, "observe-retry": {succeeded, 0, 2}})
+	events := func() []string {
+		return slices.Sorted(strings.FieldsSeq(n.Run("kubectl", "get", "events", "--field-selector", "source=cri-ledger", "-o", "jsonpath={range .items[*]}{.involvedObject.name}:{.reason} {end}")))
+	}
+	n.Await("an Event for each", func() bool { return len(events()) == 2 })
 	n.Stop(node.Proxy)
 	n.StartProxy("--kubeconfig", node.KubeletKubeconfig, "--node-name", node.Name, "--pod-events=false")
 	expect(t, "in enforce mode", story("enforce"), map[string]string{"never": "wrong result prevented", "retry": "second run prevented"})
 	expectIn(t, "the sum", n.Run(n.LedgerCommand("incidents")...), "Harmless:   2 pruned pods")
-	expect(t, "Events, which are turned off", n.Run("kubectl", "get", "events", "--field-selector", "source=cri-ledger", "-o", "name"), "")
+	expect(t, "Events, which were turned off after the first story", events(), []string{"observe-never:WrongResult", "observe-retry:SecondRun"})
 }

@@ -59,7 +59,7 @@ func TestSoak(t *testing.T) {
 	}
 	c.end(c.awaitRipe(len(c.live)))
 	t.Logf("%d kills, %d pods, %d exit codes followed", *kills, len(c.kinds), len(codes))
-	t.Logf("killed, the runtime forgot %d network namespaces, and may have forgotten %d starts", len(c.forgotten.namespaces), len(c.forgotten.starts))
+	t.Logf("killed, the runtime forgot %d network namespaces", len(c.forgotten.namespaces))
 	c.expectNothingLeft()
 
 	for name, noise := range levels {

@@ -260,9 +260,11 @@ func TestResultsOutliveWritesThatTheRuntimeLost(t *testing.T) {
 			return
 		}
 		expectCourses(t, n, map[string]podCourse{"exit": {succeeded, []int{1}}, "start": {succeeded, []int{1}}})
-		n.Await("the old records to go", func() bool { return len(n.Direct().Containers("exit", "start")) == 0 })
+		expect(t, "the records that the runtime still has", len(n.Direct().Containers("exit", "start")), 2)
 		for name := range unwritten {
 			expect(t, "the exit code that clients see for "+name, exitCode(n.CRI(n.Socket()), ids[name]), 0)
+			n.Direct().Prune(name)
+			expect(t, "the code of its tombstone", exitCode(n.CRI(n.Socket()), ids[name]), 0)
 		}
 	})
 }

@@ -47,8 +47,9 @@ func (all injuries) count(kind string) int {
 type hazard string
 
 const (
-	exitUnseen      hazard = "it exited while the runtime was down, which then drops the exit code"
-	startCut        hazard = "the runtime was killed, or the power failed, while it was starting"
+	endAtPowerCut   hazard = "the power failed between its last word and its exit"
+	startAtPowerCut hazard = "the power failed while it was starting"
+	startCut        hazard = "the runtime was killed while it was starting"
 	startWithNoSpec hazard = "the kubelet was killed while it was starting, and a static pod's spec comes late"
 	bypassed        hazard = "a kubelet bypassed the proxy"
 	ledgerUnwritten hazard = "the proxy ended while a full disk kept it from writing the ledger"
@@ -57,13 +58,15 @@ const (
 // explains reports whether the hazard can do this kind of harm to a pod. None loses a file or leaks.
 func (h hazard) explains(kind string, policy corev1.RestartPolicy) bool {
 	switch h {
-	case exitUnseen:
+	case endAtPowerCut:
 		return kind == wrongResult || kind == secondRun && policy == onFailure
 	case startWithNoSpec:
 		return kind == earlyKill && policy == never
 	case ledgerUnwritten:
 		return kind == secondRun || kind == wrongResult
-	case startCut, bypassed:
+	case startCut:
+		return kind == earlyKill || kind == hang
+	case startAtPowerCut, bypassed:
 		return kind == secondRun || kind == wrongResult || kind == earlyKill || kind == hang
 	}
 	return false
@@ -85,11 +88,6 @@ func (all injuries) excuse(i injury, stock injuries) (cause hazard, alike string
 	if _, same := stock[i]; same && len(causes) > 0 {
 		return causes[0], i.kind
 	}
-	// A stock node has lost that exit code too. Once the record is removed, it runs the pod again in place of showing 255.
-	again, ranAgain := stock[injury{secondRun, i.to}]
-	if ranAgain && i.kind == wrongResult && slices.Contains(causes, exitUnseen) && slices.Contains(again.met, exitUnseen) {
-		return exitUnseen, secondRun
-	}
 	return "", ""
 }
 
@@ -99,10 +97,10 @@ func TestTwinsExcuseOnlyWithACauseAndLikeHarm(t *testing.T) {
 		policy           corev1.RestartPolicy
 		met, want        hazard
 	}{
-		"a lost code on both":                   {wrongResult, wrongResult, never, exitUnseen, exitUnseen},
-		"a lost code that a stock node reruns":  {wrongResult, secondRun, never, exitUnseen, exitUnseen},
-		"a lost code reruns an OnFailure pod":   {secondRun, secondRun, onFailure, exitUnseen, exitUnseen},
-		"a lost code reruns no Never pod":       {secondRun, secondRun, never, exitUnseen, ""},
+		"a lost code on both":                   {wrongResult, wrongResult, never, endAtPowerCut, endAtPowerCut},
+		"a lost code reruns an OnFailure pod":   {secondRun, secondRun, onFailure, endAtPowerCut, endAtPowerCut},
+		"a lost code reruns no Never pod":       {secondRun, secondRun, never, endAtPowerCut, ""},
+		"a kill of the runtime reruns nothing":  {secondRun, secondRun, never, startCut, ""},
 		"the same harm with no cause":           {secondRun, secondRun, never, "", ""},
 		"a cause that spared the stock node":    {secondRun, "", never, bypassed, ""},
 		"another harm on the stock node":        {wrongResult, secondRun, never, bypassed, ""},

@@ -5,6 +5,8 @@ package integration
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -26,9 +28,8 @@ type playing struct {
 	// names has the pod's name of each part. cut marks those whose work a power cut has interrupted.
 	names map[string]string
 	cut   map[string]bool
-	// met has the hazards that each part has met, and exitsSeen how many of its exits a running runtime has seen.
-	met       map[string][]hazard
-	exitsSeen map[string]int
+	// met has the hazards that each part has met.
+	met map[string][]hazard
 }
 
 func (p *playing) at(stages ...stage) []part {
@@ -89,11 +90,14 @@ func (p *playing) setUp() {
 
 func (p *playing) strike() {
 	for i, b := range p.blows {
-		p.noteExits()
 		p.noteHazards(b.fault)
+		exits := p.exits()
 		p.suffer(b.fault)
 		if strings.HasPrefix(b.fault, powerCut) {
 			for _, one := range p.pods {
+				if p.noted(one, noteDone) > exits[one.name] {
+					p.meet(one, endAtPowerCut)
+				}
 				p.cut[one.name] = p.cut[one.name] || p.noted(one, noteDone) == 0
 			}
 		}
@@ -101,7 +105,6 @@ func (p *playing) strike() {
 			p.endWork()
 		}
 		if b.mended || i == len(p.blows)-1 {
-			p.noteExits()
 			p.mend()
 		}
 	}
@@ -113,17 +116,24 @@ func (p *playing) meet(one part, h hazard) {
 	}
 }
 
-// noteExits must come before each end and each start of the runtime.
-func (p *playing) noteExits() {
+// exits counts for each part the runs that have ended by themselves. One that has said its last word may not have, yet.
+func (p *playing) exits() map[string]int {
+	exits := map[string]int{}
 	for _, one := range p.pods {
-		switch done := p.noted(one, noteDone); {
-		case done == p.exitsSeen[one.name]:
-		case !p.Running(node.Runtime):
-			p.meet(one, exitUnseen)
-		case !p.isRunning(one):
-			p.exitsSeen[one.name] = done
+		if exits[one.name] = p.noted(one, noteDone); exits[one.name] > 0 && p.hasProcess(one) {
+			exits[one.name]--
 		}
 	}
+	return exits
+}
+
+func (p *playing) hasProcess(one part) bool {
+	commands, err := filepath.Glob(p.Path("/proc/[0-9]*/cmdline"))
+	p.Must(err)
+	return slices.ContainsFunc(commands, func(file string) bool {
+		command, _ := os.ReadFile(file) // it may have ended
+		return strings.Contains(string(command), node.Note(one.name, noteDone))
+	})
 }
 
 // noteHazards notes what a fault that is about to come means for each part.
@@ -134,7 +144,9 @@ func (p *playing) noteHazards(fault string) {
 		switch {
 		case fault == bypass:
 			p.meet(one, bypassed)
-		case starting && (fault == runtimeKill || cutsPower):
+		case starting && cutsPower:
+			p.meet(one, startAtPowerCut)
+		case starting && fault == runtimeKill:
 			p.meet(one, startCut)
 		}
 		if starting && one.static && p.Running(node.Kubelet) && (fault == kubeletKill || fault == apiRestore) {

@@ -17,6 +17,7 @@ import (
 var (
 	twinFaultCount = flag.Int("faults", 100, "how many faults the twins' script has")
 	onlyRound      = flag.Int("round", -1, "play only this round of it")
+	withTwin       = flag.Bool("twin", true, "play the whole script on the stock node; if not, it plays only the rounds that need an excuse")
 	twinMode       = flag.String("mode", "enforce", "the mode of the protected twin's proxy; observe must fail")
 )
 
@@ -43,17 +44,22 @@ func TestTwins(t *testing.T) {
 	var with, without injuries
 	var both sync.WaitGroup
 	both.Go(func() { with = play("protected", withUnits, script, countLeaks) })
-	both.Go(func() { without = play("stock", stockNode, script, countLeaks) })
+	if *withTwin {
+		both.Go(func() { without = play("stock", stockNode, script, countLeaks) })
+	}
 	if both.Wait(); t.Failed() {
 		return
 	}
 
 	t.Logf("%d faults, %d pods", len(script)*faultsInRound, len(script)*len(script[0].pods))
 	for _, kind := range []string{secondRun, wrongResult, hang, earlyKill, lostFiles, leak} {
-		t.Logf("%-28s stock %3d, protected %3d", kind, without.count(kind), with.count(kind))
+		t.Logf("%-28s stock %3s, protected %3d", kind, map[bool]string{true: fmt.Sprint(without.count(kind)), false: "-"}[*withTwin], with.count(kind))
+	}
+	for _, i := range with.sorted() {
+		t.Logf("on the protected node: %s (%s), with the possible causes %q: %s", i.to, i.kind, with.causes(i), with[i].story)
 	}
 	// One round alone may give a stock node no second run.
-	if *onlyRound < 0 && with.count(secondRun) >= without.count(secondRun) {
+	if *withTwin && *onlyRound < 0 && with.count(secondRun) >= without.count(secondRun) {
 		t.Errorf("-seed %d: the protected node must have fewer second runs than the stock one", *seed)
 	}
 
@@ -75,7 +81,7 @@ func TestTwins(t *testing.T) {
 		excuse(play("stock again", stockNode, doubtful), fmt.Sprint("in stock replay ", replay))
 	}
 	for _, i := range with.sorted() {
-		t.Errorf("-seed %d: not excused: %s (%s), with the possible causes %q: %s", *seed, i.to, i.kind, with.causes(i), with[i].story)
+		t.Errorf("-seed %d: not excused: %s (%s)", *seed, i.to, i.kind)
 	}
 }
 
@@ -86,7 +92,7 @@ func playScript(t *testing.T, w *twin, script []round, got injuries) {
 		began := time.Now()
 		p := &playing{
 			twin: w, round: r, got: got,
-			names: map[string]string{}, cut: map[string]bool{}, met: map[string][]hazard{}, exitsSeen: map[string]int{},
+			names: map[string]string{}, cut: map[string]bool{}, met: map[string][]hazard{},
 		}
 		p.setUp()
 		p.strike()

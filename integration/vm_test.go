@@ -155,6 +155,6 @@ func playShutdown(t *testing.T, v node.VM) {
 	})
 	expect(t, "the order at boot", steps("0", "Starting|Started"), []string{
 		"Starting containerd.service", "Started containerd.service", "Starting cri-ledger.service", "Started cri-ledger.service",
-		"Started kubelet.service",
+		"Starting kubelet.service", "Started kubelet.service",
 	})
 }

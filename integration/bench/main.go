@@ -36,7 +36,8 @@ func main() {
 	rows := slices.Concat(
 		measure(newBench, realWork),
 		measure(newJobs, []work[jobs]{{"Jobs", jobs.measure}}),
-		measure(newSimulation, simulatedWork))
+		measure(newSimulation, simulatedWork),
+		measure(newFleet, fleetWork))
 	fmt.Println()
 	if err := report(os.Stdout, rows); err != nil {
 		log.Fatal(err)

@@ -93,16 +93,23 @@ func (b *bench) footprint() []row {
 }
 
 // megabytes reads a field of one of a daemon's files in /proc.
-func megabytes(n *node.Node, daemon, file, field string) (size float64) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", n.Process(daemon).Pid, file))
+func megabytes(n *node.Node, daemon, file, field string) float64 {
+	size, err := processMegabytes(n.Process(daemon).Pid, file, field)
 	n.Must(err)
+	return size
+}
+
+func processMegabytes(pid int, file, field string) (size float64, err error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	if err != nil {
+		return 0, err
+	}
 	_, rest, _ := strings.Cut(string(text), "\n"+field)
 	line, _, _ := strings.Cut(rest, "\n")
-	_, err = fmt.Sscan(line, &size)
-	if n.Must(err); strings.HasSuffix(line, "kB") {
+	if _, err = fmt.Sscan(line, &size); strings.HasSuffix(line, "kB") {
 		size *= 1024
 	}
-	return size / 1e6
+	return size / 1e6, err
 }
 
 // quiet leaves the residents running with nothing else on the node, and opens the three ways.

@@ -25,7 +25,7 @@ var (
 
 // strike has a fault hit calls that are held, and lets them go on.
 func (s *stage) strike(f fault, held []*point) {
-	n, proxy := s.n, s.n.Service()
+	n := s.n
 	release := func() { s.release(held) }
 	isHeld := func(p *point) bool { return p.waiting.Load() > 0 }
 
@@ -35,19 +35,7 @@ func (s *stage) strike(f fault, held []*point) {
 	s.release(answered)
 	n.Await("the replies to be sent", func() bool { return !slices.ContainsFunc(answered, isHeld) })
 
-	// systemd wakes a process that it ends.
 	switch f {
-	case crash:
-		proxy.Crash()
-	case restart:
-		proxy.Restart()
-	case stopAndStart:
-		proxy.Stop()
-		proxy.Start()
-	case socketRestart:
-		proxy.RestartSocket()
-	case reload: // which takes a process that runs: it wakes to the replies and the order together
-		proxy.ReloadAfter(thaw)
 	case kubeletKill:
 		n.Kill(node.Kubelet)
 		if n.Protected {
@@ -62,11 +50,30 @@ func (s *stage) strike(f fault, held []*point) {
 		release()
 		n.Resume(node.Runtime)
 		s.tap.start()
+	default:
+		f.hit(n.Service(), thaw)
 	}
 	// Whoever is there now has its turn while the calls are still held.
 	s.tap.lists.Store(0)
 	node.Within(lull, s.tap.isQuiet)
 	release()
+}
+
+// hit is for a proxy that is frozen. systemd wakes a process that it ends.
+func (f fault) hit(proxy node.Service, thaw func()) {
+	switch f {
+	case crash:
+		proxy.Crash()
+	case restart:
+		proxy.Restart()
+	case stopAndStart:
+		proxy.Stop()
+		proxy.Start()
+	case socketRestart:
+		proxy.RestartSocket()
+	case reload: // which takes a process that runs: it wakes to the replies and the order together
+		proxy.ReloadAfter(thaw)
+	}
 }
 
 func (s *stage) freezeTapsClient() (thaw func()) {

@@ -31,14 +31,20 @@ func main() {
 		rounds = sample()
 	}
 	rounds = slices.DeleteFunc(rounds, func(r *round) bool { return !only.MatchString(r.title()) })
-	if len(rounds) == 0 {
+	if len(rounds) == 0 && !only.MatchString(deletionsTitle) {
 		log.Fatalf("no round's name matches %q", only)
 	}
 
 	var players errgroup.Group
 	players.SetLimit(*nodes)
 	j := judge{unharmed: unharmed(), twins: map[string]*round{}}
-	start(&players, j.unharmed)
+	var deleted deletions
+	if only.MatchString(deletionsTitle) {
+		players.Go(func() error { return play(deletionsTitle, deleted.play) })
+	}
+	if len(rounds) > 0 {
+		start(&players, j.unharmed)
+	}
 	for _, r := range rounds {
 		if twin := r.twin(); twin != nil && j.twins[twin.title()] == nil {
 			j.twins[twin.title()] = twin
@@ -55,6 +61,7 @@ func main() {
 			}
 		}
 	}
+	j.cases, j.differences = j.cases+deleted.cases, j.differences+deleted.differences
 	fmt.Printf("%d cases, %d differences\n", j.cases, j.differences)
 	if err != nil || j.differences > 0 {
 		os.Exit(1)
@@ -62,16 +69,18 @@ func main() {
 }
 
 func start(players *errgroup.Group, r *round) {
-	players.Go(func() error {
-		began := time.Now()
-		err := node.Play(r.play)
-		if err != nil {
-			log.Printf("%s: %v", r.title(), err)
-		} else {
-			log.Printf("%s: %d cases in %.0f s", r.title(), r.struck, time.Since(began).Seconds())
-		}
-		return err
-	})
+	players.Go(func() error { return play(r.title(), r.play) })
+}
+
+func play(title string, story func(node.T)) error {
+	began := time.Now()
+	err := node.Play(story)
+	if err != nil {
+		log.Printf("%s: %v", title, err)
+	} else {
+		log.Printf("%s: played in %.0f s", title, time.Since(began).Seconds())
+	}
+	return err
 }
 
 type judge struct {

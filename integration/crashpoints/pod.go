@@ -82,7 +82,7 @@ func (p plan) pod(name string) *corev1.Pod {
 	if slices.Contains(p.calls, pull) {
 		first.Image, first.ImagePullPolicy = node.QuickImages+name+":1", corev1.PullIfNotPresent
 		if p.moment == working {
-			first.Image = strings.Replace(first.Image, "quick", "slow", 1)
+			first.Image = node.SlowImages + name + ":1"
 		}
 	}
 

@@ -10,19 +10,10 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
 
-var promtool = programs.Tool{
-	Name:     "promtool",
-	Programs: []string{"promtool"},
-	Sources: []programs.Source{
-		programs.Debian{Packages: []string{"prometheus"}, Bin: "usr/bin"},
-		programs.Conda{"prometheus=2.34.0"},
-	},
-}
-
 const alertsFile = "packaging/prometheus/alerts.yaml"
 
 func TestAlertRulesPassPromtool(t *testing.T) {
-	dir, err := promtool.Dir()
+	dir, err := programs.Prometheus.Dir()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,6 +12,7 @@ const (
 	kubeletConfig  = "/var/lib/kubelet/config.yaml"
 	kubeletService = "/etc/systemd/system/kubelet.service"
 	kubeletDropIn  = kubeletService + ".d/test.conf"
+	ownDropIn      = kubeletService + ".d/zz-cri-ledger.conf"
 )
 
 func TestEnableOnAStandaloneNode(t *testing.T) {
@@ -74,9 +75,7 @@ func (h *host) restartKubelet() {
 
 func unparsableFiles(h *host) {
 	kubelet := h.property("kubelet", "MainPID")
-	for file, text := range map[string]string{
-		kubeletConfig: "kind: [", "/etc/default/kubelet": `KUBELET_EXTRA_ARGS="-v=2`, node.ServiceSettings: "mdoe: observe",
-	} {
+	for file, text := range map[string]string{kubeletConfig: "kind: [", node.ServiceSettings: "mdoe: observe"} {
 		h.t.Run(file, func(t *testing.T) {
 			h := h.with(t)
 			h.replacing(file, text)

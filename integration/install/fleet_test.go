@@ -10,15 +10,6 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 )
 
-var crane = programs.Tool{
-	Name:     "crane",
-	Programs: []string{"crane"},
-	Sources: []programs.Source{
-		programs.Conda{"crane=0.21.6"},
-		programs.GoModule{Path: "github.com/google/go-containerregistry", Version: "v0.21.6", Builds: map[string]string{"crane": "cmd/crane"}},
-	},
-}
-
 // crane and containerd take a registry on the loopback for one without TLS.
 const registry = "127.0.0.1:5000"
 
@@ -28,7 +19,7 @@ func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
 		node.Skip(t, errors.New("CRI-O gives a privileged pod every capability, and the test node may lack some"))
 	}
 	h := newHost(t, kubeadm)
-	h.Install(crane)
+	h.Install(programs.Crane)
 	h.StartDaemon("registry", func() bool { _, err := h.Get("http://" + registry + "/v2/"); return err == nil }, "crane", "registry", "serve", "--address", registry)
 	undisturbed, files := h.runPods(), h.kubeletFiles()
 	daemonSet := func(args ...string) string {
@@ -51,6 +42,14 @@ func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
 	h.version = newVersion
 	h.follow("Push the image", "Copy the files")
 	contains(t, h.doctor(), newVersion+" runs in enforce mode")
+
+	t.Log("the commands work in the pod as on the node")
+	inPod := []string{"kubectl", "-n", "kube-system", "exec", "daemonset/cri-ledger", "-c", "cri-ledger", "--", "cri-ledger"}
+	contains(t, h.Run(append(inPod, "doctor", "-o", "json")...), `"faults": 0`, "goes through the proxy")
+	contains(t, h.Run(append(inPod, "pods", "--name", "^job$")...), "Succeeded")
+	if _, err := h.Try(append(inPod, "wait", "server", "--timeout", "0")...); err == nil || !strings.Contains(err.Error(), "exit status 124") {
+		t.Errorf("wait should time out with code 124: %v", err)
+	}
 
 	t.Log("the pod is Ready only while doctor is content")
 	settings := h.ReadFile(node.ServiceSettings)

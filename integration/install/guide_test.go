@@ -39,7 +39,7 @@ func TestGuideOnAKubeadmWorkerRestartsNothing(t *testing.T) {
 	h := newHost(t, kubeadm)
 	undisturbed, files := h.runPods(), h.kubeletFiles()
 
-	contains(t, h.follow("Install"), "+ kubeconfig: /etc/kubernetes/kubelet.conf", "+ mode: observe", "edit /etc/default/kubelet", "nothing was changed")
+	contains(t, h.follow("Install"), "+ kubeconfig: /etc/kubernetes/kubelet.conf", "+ mode: observe", "edit "+ownDropIn, "nothing was changed")
 	same(t, "the proxy after a dry run", h.property("cri-ledger", "ActiveState"), "inactive")
 	same(t, "the kubelet's files after a dry run", h.kubeletFiles(), files)
 	h.Run("ls", "/usr/share/doc/cri-ledger/install.md", "/usr/share/doc/cri-ledger/LICENSE", "/usr/share/cri-ledger/alerts.yaml")
@@ -62,7 +62,7 @@ func TestGuideOnAKubeadmWorkerRestartsNothing(t *testing.T) {
 	same(t, "the socket after an upgrade", h.Run("stat", "--dereference", "--format=%i", h.ProxySocket())+" 600 root", socket)
 	contains(t, h.Run("cri-ledger", "inspect", "job"), "Succeeded", "api-server")
 
-	h.refusesRemoval("/etc/default/kubelet")
+	h.refusesRemoval(ownDropIn)
 	contains(t, h.follow("Roll back"), "no finished pod loses its protection")
 	same(t, "the kubelet's files", h.kubeletFiles(), files)
 	h.follow("Remove")
@@ -111,10 +111,12 @@ func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
 	h.Run("sh", "-ec", "systemctl start cri-ledger; cri-ledger doctor")
 
 	// Edited back but not restarted, the kubelet still needs the proxy.
-	pointed := h.ReadFile(kubeletConfig)
+	pointed, dropIn := h.ReadFile(kubeletConfig), h.ReadFile(ownDropIn)
+	h.Run("rm", ownDropIn)
 	h.WriteFile(kubeletConfig, strings.ReplaceAll(pointed, h.ProxySocket(), h.RuntimeSocket()))
 	h.refusesRemoval("a kubelet is calling the proxy")
 	h.WriteFile(kubeletConfig, pointed)
+	h.WriteFile(ownDropIn, dropIn)
 	contains(t, h.follow("Roll back"), "lose their protection", "protected-good-testnode", "may run again at once")
 	same(t, "the kubelet's files", h.kubeletFiles(), files)
 	h.AwaitRuns(2, protected...)

@@ -50,7 +50,7 @@ func (h *host) kill(signal string) {
 }
 
 func killedWhilePodsAreMade(h *host) {
-	others := func() string { return h.property("kubelet", "MainPID") + " " + h.property(h.runtime(), "MainPID") }
+	others := func() string { return h.property("kubelet", "MainPID") + " " + h.property(h.RuntimeUnit(), "MainPID") }
 	before := others()
 	var names []string
 	// Each round is cut at a later step of making its pods.
@@ -105,10 +105,10 @@ func watchdog(h *host) {
 	defer h.Run("sh", "-ec", "rm "+dropIn+"; systemctl daemon-reload; systemctl restart cri-ledger")
 
 	pid := h.property("cri-ledger", "MainPID")
-	h.Run("systemctl", "stop", h.runtime())
-	stopped := h.microseconds(h.runtime(), "InactiveEnterTimestampMonotonic")
+	h.Run("systemctl", "stop", h.RuntimeUnit())
+	stopped := h.microseconds(h.RuntimeUnit(), "InactiveEnterTimestampMonotonic")
 	h.Await("the watchdog to be fed beyond its limit", func() bool { return h.microseconds("cri-ledger", "WatchdogTimestampMonotonic") > stopped+5e6 })
-	h.Run("systemctl", "start", h.runtime())
+	h.Run("systemctl", "start", h.RuntimeUnit())
 	same(h.t, "the proxy's process after the runtime's outage", h.property("cri-ledger", "MainPID"), pid)
 
 	h.kill("STOP")
@@ -142,10 +142,10 @@ func callsWait(h *host) {
 }
 
 func order(h *host) {
-	h.Run("systemctl", "stop", "kubelet", "cri-ledger.socket", "cri-ledger", h.runtime())
-	h.WriteFile(node.Units+"/boot.target", "[Unit]\nWants=kubelet.service cri-ledger.service "+h.runtime()+".service\n")
+	h.Run("systemctl", "stop", "kubelet", "cri-ledger.socket", "cri-ledger", h.RuntimeUnit())
+	h.WriteFile(node.Units+"/boot.target", "[Unit]\nWants=kubelet.service cri-ledger.service "+h.RuntimeUnit()+".service\n")
 	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start boot.target")
-	for before, after := range map[string]string{h.runtime(): "cri-ledger", "cri-ledger": "kubelet"} {
+	for before, after := range map[string]string{h.RuntimeUnit(): "cri-ledger", "cri-ledger": "kubelet"} {
 		if h.microseconds(after, "InactiveExitTimestampMonotonic") < h.microseconds(before, "ActiveEnterTimestampMonotonic") {
 			h.t.Errorf("%s started before %s was ready", after, before)
 		}

@@ -44,6 +44,15 @@ func TestUpgradeAndGoingBackCutNoCall(t *testing.T) {
 		same(t, change.name+": the kubelet's calls that failed", strings.Join(failures, "\n"), "")
 	}
 	same(t, "systemd's id of the service's start", h.property("cri-ledger", "InvocationID"), invocation)
+
+	t.Log("each release takes over the other's way to point the kubelet")
+	contains(t, h.Run("cri-ledger", "enable"), "edit "+ownDropIn)
+	h.restartKubelet()
+	contains(t, h.doctor(), newVersion+" runs in enforce mode", "goes through the proxy")
+	h.version = releasedVersion
+	h.follow("Upgrade", "Downgrade")
+	h.restartKubelet()
+	contains(t, h.doctor(), releasedVersion+" runs in enforce mode", "goes through the proxy")
 }
 
 var failedCall = regexp.MustCompile(`.*from (runtime|image) service failed.*`)

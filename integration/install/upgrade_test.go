@@ -4,13 +4,14 @@ package install
 
 import (
 	"fmt"
-	"path/filepath"
+	"os/exec"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/integration/release"
 )
 
 // A released commit is given a version that sorts before those of the checkout.
@@ -26,14 +27,12 @@ cri-ledger doctor`
 
 // buildReleased builds its packages from git's history, with its own script.
 func buildReleased(t *testing.T, releasedCommit string) error {
-	archive, source := filepath.Join(t.TempDir(), "source.tar"), t.TempDir()
-	if err := runIn(checkout, "git", "archive", "--output", archive, releasedCommit); err != nil {
-		return err
+	source := t.TempDir()
+	unpack := exec.Command("bash", "-o", "pipefail", "-c", `git -C "$1" archive "$2" | tar -C "$3" -x`, "bash", checkout, releasedCommit, source)
+	if out, err := unpack.CombinedOutput(); err != nil {
+		return fmt.Errorf("unpack %s: %w\n%s", releasedCommit, err, out)
 	}
-	if err := runIn(source, "tar", "-xf", archive); err != nil {
-		return err
-	}
-	return buildRelease(source, releasedVersion)
+	return release.Build(source, releasedVersion)
 }
 
 func TestUpgradeFromTheReleaseAndBack(t *testing.T) {

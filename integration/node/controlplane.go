@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -100,11 +101,12 @@ func (n *Node) APIServerReady() func() bool {
 	}
 }
 
-// StartControllerManager starts the job controller. There is no scheduler: a pod names its node.
-func (n *Node) StartControllerManager() {
+// StartControllerManager starts the job controller and any others. There is no scheduler: a pod names its node.
+func (n *Node) StartControllerManager(others ...string) {
 	n.t.Helper()
+	controllers := strings.Join(append(others, "job"), ",")
 	n.StartDaemon(ControllerManager, func() bool { return true },
-		"kube-controller-manager", "--kubeconfig", AdminKubeconfig, "--controllers=job", "--leader-elect=false", "--secure-port=0")
+		"kube-controller-manager", "--kubeconfig", AdminKubeconfig, "--controllers", controllers, "--leader-elect=false", "--secure-port=0")
 }
 
 // Kube returns the administrator's client.

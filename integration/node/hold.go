@@ -11,11 +11,13 @@ import (
 type Step string
 
 // RuncCreate is within StartContainer on containerd, and within CreateContainer on CRI-O.
+// At RuncStarted the container runs, and the runtime has yet to hear of that.
 const (
-	Network    Step = "network"
-	RuncCreate Step = "create"
-	RuncStart  Step = "start"
-	RuncKill   Step = "kill"
+	Network     Step = "network"
+	RuncCreate  Step = "create"
+	RuncStart   Step = "start"
+	RuncStarted Step = "started"
+	RuncKill    Step = "kill"
 )
 
 const holds = "/run/holds"
@@ -42,6 +44,10 @@ case " $* " in
 *" start "*)
 	read -r name <` + holds + `/names/$id
 	hold "start-$name"
+	if [ -e "` + holds + `/started-$name" ]; then
+		` + holds + `/bin/runc "$@" && hold "started-$name"
+		exit
+	fi
 	;;
 *" kill "*)
 	for id; do

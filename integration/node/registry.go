@@ -2,12 +2,16 @@ package node
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"path"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 // registryHost begins the name of every image. It resolves nowhere.
@@ -17,8 +21,11 @@ const imageManifest = `{"schemaVersion": 2, "mediaType": "application/vnd.oci.im
 	"config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": %q, "size": %d},
 	"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": %q, "size": %d}]}`
 
-// QuickImages begins the name of an image whose pull is not held.
-const QuickImages = registryHost + "/quick/"
+// SlowImages begins the name of an image whose pull is held, and QuickImages of one whose pull is not.
+const (
+	SlowImages  = registryHost + "/slow/"
+	QuickImages = registryHost + "/quick/"
+)
 
 // A SlowRegistry serves a copy of Image under every name, but holds each pull until Release.
 type SlowRegistry struct {
@@ -29,6 +36,7 @@ type SlowRegistry struct {
 
 type pullGate struct {
 	asked    atomic.Bool
+	held     atomic.Int32
 	released chan struct{}
 }
 
@@ -57,6 +65,9 @@ func (r *SlowRegistry) Hold() { r.gate.Store(&pullGate{released: make(chan struc
 // Asked reports whether a pull has begun.
 func (r *SlowRegistry) Asked() bool { return r.gate.Load().asked.Load() }
 
+// Held returns the number of pulls that wait now.
+func (r *SlowRegistry) Held() int { return int(r.gate.Load().held.Load()) }
+
 // Release lets every pull go on.
 func (r *SlowRegistry) Release() { close(r.gate.Load().released) }
 
@@ -67,6 +78,8 @@ func (r *SlowRegistry) serve(w http.ResponseWriter, request *http.Request) {
 	if strings.Contains(url, "/manifests/") {
 		if gate := r.gate.Load(); !strings.HasPrefix(url, "/v2/quick/") {
 			gate.asked.Store(true)
+			gate.held.Add(1)
+			defer gate.held.Add(-1)
 			select {
 			case <-gate.released:
 			case <-request.Context().Done():
@@ -82,4 +95,18 @@ func (r *SlowRegistry) serve(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	http.ServeContent(w, request, "", time.Time{}, bytes.NewReader(body))
+}
+
+// HasImage reports whether the runtime has an image.
+func (n *Node) HasImage(image string) bool {
+	n.t.Helper()
+	request := &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image}}
+	reply, err := runtimeapi.NewImageServiceClient(n.Conn(n.RuntimeSocket())).ImageStatus(context.Background(), request)
+	n.Must(err)
+	return reply.GetImage() != nil
+}
+
+// Pulling has a container pull an image of its own name at each start, from a SlowRegistry.
+func Pulling(c *corev1.Container) {
+	c.Image, c.ImagePullPolicy = SlowImages+c.Name+":1", corev1.PullAlways
 }

@@ -17,12 +17,19 @@ var product = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("PROXY"); path != "" {
 		return filepath.Abs(path)
 	}
+	return build("cri-ledger")
+})
+
+// Plugin builds kubectl-ledger from the checkout, and returns its path.
+func Plugin() (string, error) { return build("kubectl-ledger") }
+
+func build(command string) (string, error) {
 	root, err := Checkout()
 	if err != nil {
 		return "", err
 	}
-	defer progress("building cri-ledger")()
-	path := filepath.Join(root, "bin", "test", "cri-ledger")
-	_, err = run(root, []string{"CGO_ENABLED=0"}, "go", "build", "-o", path, "./cmd/cri-ledger")
+	defer progress("building " + command)()
+	path := filepath.Join(root, "bin", "test", command)
+	_, err = run(root, []string{"CGO_ENABLED=0"}, "go", "build", "-o", path, "./cmd/"+command)
 	return path, err
-})
+}
