@@ -2,6 +2,7 @@ package install
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,6 +32,22 @@ func TestEnableOutlastsRewritesAndHidesNoEdit(t *testing.T) {
 			return
 		}
 	}
+}
+
+func TestEnableWhereSystemdReadsNoLocalUnits(t *testing.T) {
+	t.Parallel()
+	h := &host{Node: node.Start(t, node.Config{Systemd: true, Protected: true, NoLocalUnits: true}), t: t}
+	h.StartRuntime()
+	h.InstallService("")
+	command := h.KubeletCommand()
+	h.WriteFile(kubeletConfig, h.ReadFile(command[slices.Index(command, "--config")+1])+"containerRuntimeEndpoint: unix://"+h.RuntimeSocket()+"\n")
+	h.WriteFile(node.Units+"/kubelet.service", kubeadmUnit)
+	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start kubelet")
+	h.awaitKubelet()
+
+	contains(t, h.Run(node.ServiceProgram, "enable"), "edit "+node.Units+"/kubelet.service.d/", "done: the kubelet goes through the proxy")
+	contains(t, h.Run(node.ServiceProgram, "disable"), "done: the node does not use the proxy")
+	same(t, "the kubelet's drop-ins", h.property("kubelet", "DropInPaths"), "")
 }
 
 // boot writes files as a boot script would, and starts the kubelet, which must then go through the proxy.

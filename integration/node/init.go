@@ -41,7 +41,7 @@ func runInit() error {
 		return err
 	}
 	if s.Systemd {
-		return becomeSystemd()
+		return becomeSystemd(s)
 	}
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, unix.SIGCHLD)

@@ -51,6 +51,8 @@ type Config struct {
 	CgroupV2 bool
 	// Systemd makes systemd PID 1, and the cgroup driver.
 	Systemd bool
+	// NoLocalUnits keeps that from reading /etc/systemd/system.
+	NoLocalUnits bool
 	// Kubelet is a minor version, as programs.Kubelet takes it.
 	Kubelet string
 	// vm gives the node QEMU.
@@ -106,10 +108,11 @@ func init() {
 
 // settings is what the driver tells the keeper, and the keeper tells init.
 type settings struct {
-	Disk        string
-	Hierarchies []hierarchy
-	CgroupV2    bool
-	Systemd     bool
+	Disk         string
+	Hierarchies  []hierarchy
+	CgroupV2     bool
+	Systemd      bool
+	NoLocalUnits bool
 	// UsrLayers, if set, makes /usr an overlay of these folders.
 	UsrLayers string
 }
@@ -166,7 +169,7 @@ func (n *Node) startKeeper() {
 	n.disk, err = os.MkdirTemp("", "cri-ledger-node-")
 	n.Must(err)
 
-	keeper, err := helperCommand(keeperName, settings{n.disk, hierarchies, n.CgroupV2, n.Systemd, usr})
+	keeper, err := helperCommand(keeperName, settings{n.disk, hierarchies, n.CgroupV2, n.Systemd, n.NoLocalUnits, usr})
 	n.Must(err)
 	keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	n.orders, err = keeper.StdinPipe()

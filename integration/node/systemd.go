@@ -66,7 +66,7 @@ func (n *Node) usrLayers() string {
 }
 
 // becomeSystemd replaces init.
-func becomeSystemd() error {
+func becomeSystemd(s settings) error {
 	const local = "/etc/systemd/system"
 	var err error
 	for _, dir := range []string{Units, local, "/var/log/journal"} {
@@ -82,11 +82,15 @@ func becomeSystemd() error {
 	if err != nil {
 		return err
 	}
+	searched := local + ":" + Units
+	if s.NoLocalUnits {
+		searched = Units
+	}
 	fmt.Println("ready")
 	return unix.Exec(systemdProgram, []string{systemdProgram}, []string{
 		"container=" + Name,
 		"SYSTEMD_GENERATOR_PATH=/none",
 		"SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none",
-		"SYSTEMD_UNIT_PATH=/run/systemd/system.control:/run/systemd/transient:" + local + ":" + Units,
+		"SYSTEMD_UNIT_PATH=/run/systemd/system.control:/run/systemd/transient:" + searched,
 	})
 }

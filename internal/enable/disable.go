@@ -48,7 +48,7 @@ func (n Node) planDisable(ctx context.Context, cfg config.Config) ([]step, error
 	if unknown != nil && !errors.As(unknown, new(*UnknownSetupError)) {
 		return nil, unknown
 	}
-	edits, err := n.pointBack(s, cfg)
+	edits, err := n.pointBack(ctx, s, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -92,8 +92,8 @@ func planStop(ctx context.Context) (steps []step, _ error) {
 
 // pointBack removes the file that enable added, and restores each that is as enable left it. In
 // any other that names the proxy, it puts the runtime in its place, and keeps what was edited since.
-func (n Node) pointBack(s kubeletService, cfg config.Config) ([]change, error) {
-	edits, removeErr := remove(s.ownFile())
+func (n Node) pointBack(ctx context.Context, s kubeletService, cfg config.Config) ([]change, error) {
+	edits, removeErr := remove(s.ownFile(ctx))
 	restores, files, backupErr := n.readBackup()
 	if err := errors.Join(removeErr, backupErr); err != nil {
 		return nil, err

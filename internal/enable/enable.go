@@ -99,7 +99,7 @@ func (n Node) planKubelet(ctx context.Context, s kubeletService, cfg config.Conf
 	if err != nil {
 		return nil, err
 	}
-	own, err := write(s.ownFile(), text)
+	own, err := write(s.ownFile(ctx), text)
 	if err != nil {
 		return nil, err
 	}

@@ -81,9 +81,9 @@ func distribution(u unit) string {
 }
 
 // ownFile is the one that enable adds. It is read last.
-func (s kubeletService) ownFile() string {
+func (s kubeletService) ownFile(ctx context.Context) string {
 	if s.rancher != nil {
 		return filepath.Join(s.rancher.ConfigDir(), "zz-cri-ledger.yaml")
 	}
-	return filepath.Join(localUnits, kubeletUnit+".d", "zz-cri-ledger.conf")
+	return filepath.Join(s.dropInRoot(ctx), kubeletUnit+".d", "zz-cri-ledger.conf")
 }

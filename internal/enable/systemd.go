@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -96,6 +97,15 @@ func (u unit) files() []string {
 		files = append(files, path)
 	}
 	return files
+}
+
+// dropInRoot is localUnits, or the unit's own folder if systemd has been given a search path without that.
+func (u unit) dropInRoot(ctx context.Context) string {
+	searched, err := output(ctx, "systemctl", "show", "--value", "--property", "UnitPath")
+	if fragment := u.get("FragmentPath"); fragment != "" && err == nil && !slices.Contains(strings.Fields(searched), localUnits) {
+		return filepath.Dir(fragment)
+	}
+	return localUnits
 }
 
 // execStart returns the words of its command, with their variables. systemctl would not show where each ends.
