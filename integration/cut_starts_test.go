@@ -128,8 +128,7 @@ func startOutlastsTheTimeout(t *testing.T, n *node.Node) {
 	})
 
 	if !n.Protected {
-		held.release()
-		n.Open("slow")
+		// The runtime gives up a moment after the kubelet, so a start that is released now may still succeed.
 		awaitEnd(n, "slow")
 		got := fateOf(n, "slow", "slow")
 		t.Logf("a stock node: %+v", got)
