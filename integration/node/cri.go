@@ -104,7 +104,7 @@ func (c CRI) Containers(pods ...string) []*runtimeapi.Container {
 }
 
 // tearDown makes a call that stops or removes something. When the kubelet is doing
-// the same, containerd takes a network down twice at once or refuses the second
+// the same, the runtime takes a network down twice at once or refuses the second
 // removal, and either call may fail. The kubelet then tries again, and so does this.
 func (c CRI) tearDown(call func() error) (err error) {
 	c.n.t.Helper()
@@ -119,7 +119,7 @@ func (c CRI) tearDown(call func() error) (err error) {
 	return err
 }
 
-var overlappingTeardown = regexp.MustCompile(`failed to (destroy|remove|check|check sandbox) network|already in removing state`)
+var overlappingTeardown = regexp.MustCompile(`failed to (destroy|remove|check|check sandbox) network|already in removing state|from index: no such id`)
 
 // StopSandboxes stops every sandbox of the named pods.
 func (c CRI) StopSandboxes(pods ...string) {
