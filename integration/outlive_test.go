@@ -33,6 +33,9 @@ func TestCallsOutliveTheProxy(t *testing.T) {
 func replaceTheProxyInEachWay(f *inFlight) {
 	reloadUnderAnotherClient(f)
 	f.Service().Restart()
+	if heldStartsBlockStats() { // or one read would be in flight at the next fault too
+		f.Hold(node.RuncStart, f.start).Release()
+	}
 	f.expectNoFailedCall("a restart")
 	f.Service().Crash()
 	f.expectNoFailedCall("a crash")
