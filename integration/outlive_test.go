@@ -33,8 +33,11 @@ func TestCallsOutliveTheProxy(t *testing.T) {
 func replaceTheProxyInEachWay(f *inFlight) {
 	reloadUnderAnotherClient(f)
 	f.Service().Restart()
-	if heldStartsBlockStats() { // or one read would be in flight at the next fault too
+	// A read of stats that the runtime keeps waiting would be in flight at the next fault too.
+	if onCRIO() {
 		f.Hold(node.RuncStart, f.start).Release()
+	} else if heldStartsBlockStats() {
+		f.Hold(node.RuncCreate, f.create).Release()
 	}
 	f.expectNoFailedCall("a restart")
 	f.Service().Crash()
