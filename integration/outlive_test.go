@@ -31,14 +31,11 @@ func TestCallsOutliveTheProxy(t *testing.T) {
 }
 
 func replaceTheProxyInEachWay(f *inFlight) {
+	if heldStartsBlockStats() {
+		crashWhileStatsWait(f)
+	}
 	reloadUnderAnotherClient(f)
 	f.Service().Restart()
-	// A read of stats that the runtime keeps waiting would be in flight at the next fault too.
-	if onCRIO() {
-		f.Hold(node.RuncStart, f.start).Release()
-	} else if heldStartsBlockStats() {
-		f.Hold(node.RuncCreate, f.create).Release()
-	}
 	f.expectNoFailedCall("a restart")
 	f.Service().Crash()
 	f.expectNoFailedCall("a crash")
@@ -50,6 +47,17 @@ func replaceTheProxyInEachWay(f *inFlight) {
 	f.Service().Crash()
 	f.Service().Crash()
 	kubeletCanary(f.Node)
+}
+
+// A read outlives only one fault, so the start for which a read of stats waits is released after the first.
+func crashWhileStatsWait(f *inFlight) {
+	f.Service().Crash()
+	if onCRIO() {
+		f.Hold(node.RuncStart, f.start).Release()
+	} else {
+		f.Hold(node.RuncCreate, f.create).Release()
+	}
+	f.expectNoFailedCall("a crash during a held start")
 }
 
 // After a restart the kubelet connects anew only at its next call for images, whenever that comes.
