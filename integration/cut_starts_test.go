@@ -90,6 +90,11 @@ func kubeletIsKilledInStarts(t *testing.T, n *node.Node) {
 	n.Kill(node.Kubelet)
 	held["early"].Release()
 	awaitExit(n, "early")
+	// containerd can take seconds to undo a start, and a kubelet that came sooner would make a second copy.
+	awaitExit(n, "hooked-job")
+	if !n.Protected {
+		awaitExit(n, "create")
+	}
 	if blocksNewKubelet(node.RuncStart) {
 		held["start"].Release()
 	}
