@@ -64,12 +64,18 @@ func newHost(t *testing.T, kind string, prepare ...func(*node.Node)) *host {
 		h.JoinByKubeadm()
 		return h
 	}
+	h.startStandalone(kubeletService, fmt.Sprintf(standaloneUnit, h.KubeletCommand()[0]))
+	return h
+}
+
+// startStandalone starts a kubelet by a unit that reads kubeletConfig, which names the runtime.
+func (h *host) startStandalone(path, unit string) {
+	h.t.Helper()
 	command := h.KubeletCommand()
 	h.WriteFile(kubeletConfig, h.ReadFile(command[slices.Index(command, "--config")+1])+"containerRuntimeEndpoint: unix://"+h.RuntimeSocket()+"\n")
-	h.WriteFile(kubeletService, fmt.Sprintf(standaloneUnit, command[0]))
+	h.WriteFile(path, unit)
 	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start kubelet")
 	h.awaitKubelet()
-	return h
 }
 
 // commands returns those under a heading of the guide.

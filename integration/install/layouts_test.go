@@ -2,7 +2,6 @@ package install
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -39,11 +38,7 @@ func TestEnableWhereSystemdReadsNoLocalUnits(t *testing.T) {
 	h := &host{Node: node.Start(t, node.Config{Systemd: true, Protected: true, NoLocalUnits: true}), t: t}
 	h.StartRuntime()
 	h.InstallService("")
-	command := h.KubeletCommand()
-	h.WriteFile(kubeletConfig, h.ReadFile(command[slices.Index(command, "--config")+1])+"containerRuntimeEndpoint: unix://"+h.RuntimeSocket()+"\n")
-	h.WriteFile(node.Units+"/kubelet.service", kubeadmUnit)
-	h.Run("sh", "-ec", "systemctl daemon-reload; systemctl start kubelet")
-	h.awaitKubelet()
+	h.startStandalone(node.Units+"/kubelet.service", kubeadmUnit)
 
 	contains(t, h.Run(node.ServiceProgram, "enable"), "edit "+node.Units+"/kubelet.service.d/", "done: the kubelet goes through the proxy")
 	contains(t, h.Run(node.ServiceProgram, "disable"), "done: the node does not use the proxy")
