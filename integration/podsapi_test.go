@@ -77,3 +77,23 @@ func TestPodsAPIIsNotNeededToRestartAllContainers(t *testing.T) {
 		expectNoRefusal(t, n)
 	})
 }
+
+// A pod worker reports its statuses with the pod as it had it, though the kubelet has dropped that meanwhile.
+func TestPodsAPIBringsNoDeletedPodBack(t *testing.T) {
+	n := node.Start(t, node.Config{Protected: true, Kubelet: "1.37"})
+	n.UpInCluster()
+	awaitSynced(n, "pods-api")
+	pod := node.NewPod("overdue", never, "trap '"+node.Note("overdue", "stopping")+"; "+node.Gate("stop")+"; exit 143' TERM; "+node.Note("overdue", "ready")+"; sleep 1000 & wait")
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(600))
+	n.Create(pod)
+	n.AwaitNote("ready", pod.Name)
+	n.Run("kubectl", "patch", "pod", pod.Name, "-p", `{"spec": {"activeDeadlineSeconds": 1}}`)
+	n.AwaitNote("stopping", pod.Name)
+	n.ForceDelete(pod.Name)
+	n.Await("the pod to be gone", func() bool { return n.LedgerPod(pod.Name).GetPod().GetGone() })
+
+	n.Open("stop")
+	dir := node.KubeletRoot + "/pods/" + n.LedgerPod(pod.Name).GetPod().GetUid()
+	n.Await("the kubelet to have done with the pod", func() bool { return !n.Exists(dir) })
+	expect(t, "the exit code", n.LedgerPod(pod.Name).GetPod().GetExitCode(), 143)
+}

@@ -121,7 +121,7 @@ func (p *PodsAPI) follow(ctx context.Context) error {
 		select {
 		case err = <-failed:
 		case event := <-events:
-			err = w.apply(event)
+			err = w.apply(ctx, event)
 		case <-w.checkDue:
 			err = w.check(ctx)
 		}
@@ -158,7 +158,7 @@ type podsWatch struct {
 	checkDelay time.Duration
 }
 
-func (w *podsWatch) apply(event *podsapi.WatchPodsEvent) error {
+func (w *podsWatch) apply(ctx context.Context, event *podsapi.WatchPodsEvent) error {
 	if event.GetType() == podsapi.EventType_INITIAL_SYNC_COMPLETE {
 		w.synced = true
 		w.api.synced(w.roster())
@@ -176,8 +176,10 @@ func (w *podsWatch) apply(event *podsapi.WatchPodsEvent) error {
 	case podsapi.EventType_DELETED:
 		w.end(uid, true)
 	case podsapi.EventType_ADDED, podsapi.EventType_MODIFIED:
-		if w.synced && w.pods[uid] == nil && pod.DeletionTimestamp != nil {
-			return nil // statuses go on after a pod's removal, and must not bring it back
+		if w.synced && w.pods[uid] == nil {
+			if has, err := w.kubeletHas(ctx, uid); !has {
+				return err
+			}
 		}
 		if hasEnded(pod) || pod.DeletionTimestamp != nil {
 			w.end(uid, w.ended[uid])
@@ -191,6 +193,18 @@ func (w *podsWatch) apply(event *podsapi.WatchPodsEvent) error {
 	default:
 	}
 	return nil
+}
+
+// kubeletHas tells a new pod from one that the kubelet has dropped. The statuses of that
+// go on while it is stopped, and may come with a copy of the pod from before its deletion.
+func (w *podsWatch) kubeletHas(ctx context.Context, uid string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := w.client.GetPod(ctx, &podsapi.GetPodRequest{PodUID: uid})
+	if status.Code(err) == codes.NotFound {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func (w *podsWatch) end(uid string, deleted bool) {

@@ -73,6 +73,23 @@ func (k *fakeKubelet) ListPods(context.Context, *podsapi.ListPodsRequest) (*pods
 	return &podsapi.ListPodsResponse{Pods: k.listed()}, nil
 }
 
+func (k *fakeKubelet) GetPod(_ context.Context, req *podsapi.GetPodRequest) (*podsapi.GetPodResponse, error) {
+	for _, raw := range k.listed() {
+		if pod, err := decodePod(raw); err == nil && string(pod.UID) == req.GetPodUID() {
+			return &podsapi.GetPodResponse{Pod: raw}, nil
+		}
+	}
+	return nil, status.Error(codes.NotFound, "no such pod")
+}
+
+// add gives the kubelet one more pod.
+func (k *fakeKubelet) add(pod *corev1.Pod) {
+	k.mu.Lock()
+	k.pods = append(k.pods, k.encode(pod))
+	k.mu.Unlock()
+	k.send(podsapi.EventType_ADDED, pod)
+}
+
 func (k *fakeKubelet) WatchPods(_ *podsapi.WatchPodsRequest, stream podsapi.Pods_WatchPodsServer) error {
 	if k.starting.Load() {
 		return status.Error(codes.FailedPrecondition, "initializing")
@@ -128,7 +145,7 @@ func TestPodsAPIReportsSpecsAndNoStatus(t *testing.T) {
 
 	k.send(podsapi.EventType_MODIFIED, newPod("a", corev1.PodSucceeded))
 	k.send(podsapi.EventType_ADDED, mirrorOf("a", "mirror"))
-	k.send(podsapi.EventType_ADDED, newPod("b", corev1.PodPending))
+	k.add(newPod("b", corev1.PodPending))
 	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
 	k.send(podsapi.EventType_MODIFIED, pod)
 	w.expect("changed(b) [a b]", "changed(a) [a b]")
@@ -143,7 +160,7 @@ func TestADeletedEventCountsOnlyOnceTheKubeletDropsThePod(t *testing.T) {
 
 	k.send(podsapi.EventType_DELETED, &corev1.Pod{ObjectMeta: pod.ObjectMeta})
 	eventually(t, "the kubelet has been asked twice", func() bool { return k.lists.Load() >= 2 })
-	k.send(podsapi.EventType_ADDED, newPod("b", corev1.PodPending))
+	k.add(newPod("b", corev1.PodPending))
 	w.expect("changed(b) [a b]")
 
 	k.has()
@@ -185,7 +202,9 @@ func TestAPodThatIsDeletedByForceLeavesWithNoDeletedEventAndStaysAway(t *testing
 	k.send(podsapi.EventType_MODIFIED, pod)
 	w.expect("changed(stuck) []")
 	k.send(podsapi.EventType_MODIFIED, pod)
-	k.send(podsapi.EventType_ADDED, newPod("next", corev1.PodRunning))
+	k.send(podsapi.EventType_MODIFIED, newPod("stuck", corev1.PodFailed)) // from before its deletion
+	k.send(podsapi.EventType_ADDED, newPod("stuck", corev1.PodRunning))
+	k.add(newPod("next", corev1.PodRunning))
 	w.expect("changed(next) [next]")
 }
 
