@@ -101,8 +101,12 @@ func (u unit) files() []string {
 
 // dropInRoot is localUnits, or the unit's own folder if systemd has been given a search path without that.
 func (u unit) dropInRoot(ctx context.Context) string {
+	fragment := u.get("FragmentPath")
+	if fragment == "" {
+		return localUnits
+	}
 	searched, err := output(ctx, "systemctl", "show", "--value", "--property", "UnitPath")
-	if fragment := u.get("FragmentPath"); fragment != "" && err == nil && !slices.Contains(strings.Fields(searched), localUnits) {
+	if err == nil && !slices.Contains(strings.Fields(searched), localUnits) {
 		return filepath.Dir(fragment)
 	}
 	return localUnits
