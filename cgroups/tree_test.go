@@ -11,6 +11,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/cgroups"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // The hierarchies here are plain folders: a real one, even if it is mounted in
@@ -34,10 +36,10 @@ func newNode(t *testing.T, paths ...string) node {
 		{Minor: 2, FSType: "cgroup", Mountpoint: root + "/unheard-of"},
 		{Minor: 3, FSType: "cgroup2", Mountpoint: root + "/unified"},
 	})
-	must(t, err)
+	check.Must(t, err)
 	for _, hierarchy := range tree.hierarchies {
 		for _, path := range paths {
-			must(t, os.MkdirAll(hierarchy+path, 0o755))
+			check.Must(t, os.MkdirAll(hierarchy+path, 0o755))
 		}
 	}
 	return node{tree, t, root}
@@ -45,7 +47,7 @@ func newNode(t *testing.T, paths ...string) node {
 
 // procs sets the processes of one cgroup in one hierarchy.
 func (n node) procs(dir, pids string) {
-	must(n.t, os.WriteFile(filepath.Join(n.root, dir, "cgroup.procs"), []byte(pids), 0o644))
+	check.Must(n.t, os.WriteFile(filepath.Join(n.root, dir, "cgroup.procs"), []byte(pids), 0o644))
 }
 
 // expectKept checks that Remove gives the reason, and touches no hierarchy.
@@ -57,13 +59,6 @@ func (n node) expectKept(path, uid, reason string) {
 	}
 	if diff := cmp.Diff(before, n.folders(path)); diff != "" {
 		n.t.Errorf("Remove(%q, %q) removed folders:\n%s", path, uid, diff)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -83,7 +78,7 @@ func TestLayouts(t *testing.T) {
 		{[]*mountinfo.Info{v2("/cg"), v1(1, "/cg/net_cls")}, "v2 /cg /cg/net_cls"},
 	} {
 		tree, err := newTree("/cg", c.mounts)
-		must(t, err)
+		check.Must(t, err)
 		if got := tree.Layout() + " " + strings.Join(tree.hierarchies, " "); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
@@ -104,12 +99,12 @@ func TestRemoveClearsEveryHierarchyAndNothingElse(t *testing.T) {
 		"/kubepods.slice/kubepods-poda_b.slice": "/kubepods.slice/kubepods-poda_bc.slice",
 	} {
 		n := newNode(t, path+"/container/inner", sibling)
-		must(t, os.RemoveAll(n.root+"/memory"+path))
+		check.Must(t, os.RemoveAll(n.root+"/memory"+path))
 		if !n.Exists(path) {
 			t.Errorf("%s is in two hierarchies, but does not exist", path)
 		}
 		for range 2 {
-			must(t, n.Remove(t.Context(), path, "a-b"))
+			check.Must(t, n.Remove(t.Context(), path, "a-b"))
 		}
 		if n.Exists(path) || len(n.folders(sibling)) != 3 {
 			t.Errorf("left are %v and %v; want just the sibling, three times", n.folders(path), n.folders(sibling))
@@ -141,13 +136,13 @@ func TestRemoveLeavesWhatItDoubts(t *testing.T) {
 		n.expectKept(path, "a", "names no cgroup")
 	}
 
-	must(t, os.MkdirAll(n.root+"/unified/kubepods/poda/x/podc", 0o755))
+	check.Must(t, os.MkdirAll(n.root+"/unified/kubepods/poda/x/podc", 0o755))
 	n.expectKept("/kubepods/poda", "a", `the cgroup of pod "c" is nested in it`)
 
 	n.procs("unified/kubepods/podb", "unreadable\n")
 	n.expectKept("/kubepods/podb", "b", "look for processes")
 
-	must(t, n.Remove(t.Context(), "/absent", "a"))
+	check.Must(t, n.Remove(t.Context(), "/absent", "a"))
 }
 
 func TestRemoveStopsWhenCancelled(t *testing.T) {
@@ -172,9 +167,9 @@ func TestPodsFindsTheKubeletsLayoutOnly(t *testing.T) {
 		"/system.slice/docker-1.scope/kubepods/podguest",
 		"/docker/"+strings.Repeat("0f", 32)+"/kubepods/podguest",
 	)
-	must(t, os.Mkdir(n.root+"/unheard-of/kubepods/pode", 0o755))
+	check.Must(t, os.Mkdir(n.root+"/unheard-of/kubepods/pode", 0o755))
 	got, err := n.Pods()
-	must(t, err)
+	check.Must(t, err)
 	if diff := cmp.Diff(map[string][]string{
 		"a-1": {"/kubepods/poda-1"},
 		"b":   {"/custom/root/kubepods/besteffort/podb", "/kubepods/burstable/podb"},

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -16,15 +17,15 @@ import (
 // withCNI has a search for processes find none.
 func withCNI(r *rig) {
 	r.cfg.CNICacheDir, r.cfg.CNIBinDir = r.t.TempDir(), r.t.TempDir()
-	must(r.t, os.Mkdir(filepath.Join(r.cfg.CNICacheDir, "results"), 0o700))
+	check.Must(r.t, os.Mkdir(filepath.Join(r.cfg.CNICacheDir, "results"), 0o700))
 	r.processes = &state.Processes{InPod: true}
 }
 
 // installPlugin returns the calls that the plugin has had. It ends with these lines of script.
 func (r *rig) installPlugin(then ...string) (calls func() string) {
 	path := filepath.Join(r.cfg.CNIBinDir, "plugin")
-	must(r.t, os.WriteFile(path+".new", []byte("#!/bin/sh\necho \"$CNI_COMMAND $CNI_CONTAINERID $CNI_NETNS\" >>\"$0.log\"\n"+strings.Join(then, "\n")), 0o700))
-	must(r.t, os.Rename(path+".new", path))
+	check.Must(r.t, os.WriteFile(path+".new", []byte("#!/bin/sh\necho \"$CNI_COMMAND $CNI_CONTAINERID $CNI_NETNS\" >>\"$0.log\"\n"+strings.Join(then, "\n")), 0o700))
+	check.Must(r.t, os.Rename(path+".new", path))
 	return func() string {
 		text, _ := os.ReadFile(path + ".log")
 		return string(text)
@@ -43,7 +44,7 @@ func entryWith(sandbox, uid, plugin string) string {
 
 func (r *rig) cache(sandbox, text string) (path string) {
 	path = filepath.Join(r.cfg.CNICacheDir, "results", "net-"+sandbox+"-eth0")
-	must(r.t, os.WriteFile(path, []byte(text), 0o600))
+	check.Must(r.t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -60,7 +61,7 @@ func TestOnlyALostSandboxsAddressIsReleasedAndItsPodMayBeActive(t *testing.T) {
 	r.kubelet.run(staticPod("lost")) // the ledger drops the lost sandbox
 	r.restart()
 	calls := r.installPlugin()
-	await(t, "the release", func() bool { return !exists(entry) && len(r.pod("lost").GetStuck()) == 0 })
+	check.Eventually(t, "the release", func() bool { return !exists(entry) && len(r.pod("lost").GetStuck()) == 0 })
 	expect(t, "calls", "DEL "+lost+" \n", calls())
 	expect(t, "active", true, r.pod("lost").GetActive())
 }
@@ -82,8 +83,8 @@ func TestABadCacheEntryIsReportedAndNotActedOn(t *testing.T) {
 		}[name])
 		if entries = append(entries, path); name == "symlink" {
 			moved := filepath.Join(r.cfg.CNICacheDir, "moved")
-			must(t, os.Rename(path, moved))
-			must(t, os.Symlink(moved, path))
+			check.Must(t, os.Rename(path, moved))
+			check.Must(t, os.Symlink(moved, path))
 		}
 	}
 	r.runtime.Lose()
@@ -123,15 +124,15 @@ func TestAnAddressThatHostLocalNoLongerLeasesToTheSandboxGetsNoDEL(t *testing.T)
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, withCNI)
 			id, leases := r.kubelet.run(staticPod("pod")), t.TempDir()
-			must(t, os.Mkdir(leases+"/net", 0o700))
-			must(t, os.WriteFile(leases+"/net/192.0.2.7", []byte(id+"\r\neth0"), 0o600))
+			check.Must(t, os.Mkdir(leases+"/net", 0o700))
+			check.Must(t, os.WriteFile(leases+"/net/192.0.2.7", []byte(id+"\r\neth0"), 0o600))
 			r.cache(id, entryWith(id, "pod", fmt.Sprintf(`{"type": "plugin", "ipam": {"type": "host-local", "dataDir": %q}}`, leases)))
 			r.runtime.Lose(id)
 			r.awaitHeld("pod", "failed to find plugin")
 
-			must(t, change(leases+"/net/192.0.2.7"))
+			check.Must(t, change(leases+"/net/192.0.2.7"))
 			calls := r.installPlugin()
-			await(t, "the release", func() bool { return len(r.pod("pod").GetStuck()) == 0 })
+			check.Eventually(t, "the release", func() bool { return len(r.pod("pod").GetStuck()) == 0 })
 			expect(t, "a DEL", name == "kept", calls() != "")
 		})
 	}
@@ -164,7 +165,7 @@ func TestAnAddressThatAnotherSandboxHasByNowGetsNoDEL(t *testing.T) {
 	r.cache(live, inNamespace(cacheEntry(live, "live", "plugin")))
 	close(added)
 
-	await(t, "the address to count as given up", func() bool { return len(r.pod("lost").GetStuck()) == 0 })
+	check.Eventually(t, "the address to count as given up", func() bool { return len(r.pod("lost").GetStuck()) == 0 })
 	expect(t, "calls", "", calls())
 	expect(t, "the entry is there", true, exists(entry))
 	expect(t, "lines that say that it was given back", 0, r.logs.FilterMessage("gave back").Len())
@@ -175,12 +176,12 @@ func TestASandboxWaitsForADELAndCancelsOneThatHangs(t *testing.T) {
 	calls := r.installPlugin("echo $$ >$0.pid", "exec sleep 1000")
 	r.loseSandbox("lost")
 	var pid []byte
-	await(t, "the DEL", func() bool {
+	check.Eventually(t, "the DEL", func() bool {
 		pid, _ = os.ReadFile(filepath.Join(r.cfg.CNIBinDir, "plugin.pid"))
 		return len(pid) > 0
 	})
 	r.kubelet.run(staticPod("live"))
-	await(t, "the plugin to end", func() bool { return !exists("/proc/" + strings.TrimSpace(string(pid))) })
+	check.Eventually(t, "the plugin to end", func() bool { return !exists("/proc/" + strings.TrimSpace(string(pid))) })
 	expect(t, "it was called", true, calls() != "")
 }
 
@@ -195,9 +196,9 @@ func TestADELsErrorIsJudgedAsContainerdDoes(t *testing.T) {
 				r.awaitHeld("lost", message)
 				return
 			}
-			await(t, "the address to count as free", func() bool { return len(r.pod("lost").GetStuck()) == 0 })
+			check.Eventually(t, "the address to count as free", func() bool { return len(r.pod("lost").GetStuck()) == 0 })
 			sandboxes, err := r.server.observer.CNI.Unspent()
-			must(t, err)
+			check.Must(t, err)
 			expect(t, "sandboxes that may still leak", 0, len(sandboxes))
 			expect(t, "calls", 1, strings.Count(calls(), "DEL"))
 		})

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/inflight"
@@ -120,7 +121,7 @@ func TestAKubeletDoesNotGetFromALostHookOrStopToAKill(t *testing.T) {
 			id := r.kubelet.start(sandbox, "pod", "main")
 			// This is what a process with no store leaves when it crashes.
 			entry, err := r.server.calls.Table.Journal.Begin(inflight.Trace{Trace: state.Trace{Verb: state.Hook, Caller: "kubelet", Target: id}, Method: "ExecSync"})
-			must(t, err)
+			check.Must(t, err)
 			entry.Leave()
 			r.restart()
 
@@ -138,7 +139,7 @@ func TestAKubeletDoesNotGetFromALostHookOrStopToAKill(t *testing.T) {
 			expect(t, "the kill that follows the stop", codes.Unavailable, stopSandbox(sandbox))
 			expect(t, "a sandbox in which nothing runs", codes.OK, stopSandbox(other))
 			expect(t, "meanwhile", "pod/main=running", r.direct.sees())
-			await(t, "the kubelet's next try", func() bool { return stop() == codes.OK })
+			check.Eventually(t, "the kubelet's next try", func() bool { return stop() == codes.OK })
 			expect(t, "the sandbox's stop after that", codes.OK, stopSandbox(sandbox))
 		})
 	}
@@ -149,33 +150,33 @@ func TestTheFirstProxyOfABootFailsNoStop(t *testing.T) {
 	sandbox := r.kubelet.run(staticPod("pod"))
 	r.kubelet.start(sandbox, "pod", "main")
 	_, err := r.kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
-	must(t, err)
+	check.Must(t, err)
 }
 
 func TestCallsGoOnWhenTheRuntimesSocketFileIsGone(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.cfg.Store = func(syscall.Conn) {} })
 	r.kubelet.sandboxes()
-	must(t, os.Remove(r.cfg.RuntimeEndpoint))
+	check.Must(t, os.Remove(r.cfg.RuntimeEndpoint))
 	r.kubelet.start(r.kubelet.run(staticPod("pod")), "pod", "main")
 	expect(t, "the kubelet sees", "pod/main=running", r.kubelet.sees())
 }
 
 // succeed retires the rig's server, and starts another on the same socket.
 func (r *rig) succeed(socket *os.File) {
-	must(r.t, r.server.Retire())
+	check.Must(r.t, r.server.Retire())
 	var err error
 	r.cfg.Listener, err = net.FileListener(socket)
-	must(r.t, err)
+	check.Must(r.t, err)
 	r.start(r.server.Sockets()...)
 }
 
 func activated(socket **os.File) func(*rig) {
 	return func(r *rig) {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: r.cfg.Listen})
-		must(r.t, err)
+		check.Must(r.t, err)
 		listener.SetUnlinkOnClose(false)
 		*socket, err = listener.File()
-		must(r.t, err)
+		check.Must(r.t, err)
 		r.t.Cleanup(func() { _ = (*socket).Close() })
 		r.cfg.Listener = listener
 	}
@@ -199,7 +200,7 @@ func TestARetiredServerRelaysItsCallsWhileTheNextHasTheLedger(t *testing.T) {
 	r.runtime.Lose(r.direct.containers(&runtimeapi.ContainerFilter{LabelSelector: labels("done")})[0].GetId())
 	expect(t, "what the earlier client sees", "database/main=running done/main=3", before.sees())
 	release()
-	must(t, <-stopped)
+	check.Must(t, <-stopped)
 }
 
 // stored stands for systemd's store, which no Server needs to pass its calls to the next.
@@ -213,7 +214,7 @@ func TestTheNextServerFinishesACallAndTellsTheLedger(t *testing.T) {
 	first := kubelet.start(sandbox, "pod", "init")
 	r.runtime.Exit(first, 0)
 	_, err := kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
-	must(t, err)
+	check.Must(t, err)
 	through := func(method string, call func() error) {
 		arrived, release := r.hold(method)
 		ended := make(chan error)
@@ -225,7 +226,7 @@ func TestTheNextServerFinishesACallAndTellsTheLedger(t *testing.T) {
 			expect(t, "calls in flight", method, r.server.calls.InFlight()[0].GetMethod())
 		}
 		release()
-		must(t, <-ended)
+		check.Must(t, <-ended)
 		expect(t, "repeats of "+method, 0, len(arrived))
 	}
 
@@ -257,17 +258,17 @@ func TestAStopThatWasOnlyForwardedIsNoOwnExit(t *testing.T) {
 
 func TestMetricsWaitForTheirPort(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	check.Must(t, err)
 	r := newRig(t, func(r *rig) { r.cfg.MetricsAddress = taken.Addr().String() })
 	fault := func() string {
 		reply, err := r.admin.Status(t.Context(), &adminpb.StatusRequest{})
-		must(t, err)
+		check.Must(t, err)
 		return reply.GetMetricsError()
 	}
 	r.finished("pod", 0)
 	expect(t, "the fault names its cause", true, strings.Contains(fault(), "address already in use"))
-	must(t, taken.Close())
-	await(t, "the port", func() bool { return fault() == "" })
+	check.Must(t, taken.Close())
+	check.Eventually(t, "the port", func() bool { return fault() == "" })
 	code, _ := r.get("/healthz")
 	expect(t, "the answer", http.StatusOK, code)
 }

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -24,7 +25,7 @@ func TestACgroupStaysWhileAnActivePodSharesIt(t *testing.T) {
 	const parent = "/kubepods/podpod"
 	hierarchy := t.TempDir()
 	cgroup := filepath.Join(hierarchy, parent)
-	must(t, os.MkdirAll(cgroup, 0o700))
+	check.Must(t, os.MkdirAll(cgroup, 0o700))
 	playScene(t, podWith(state.Never, "main"), func(s *scene) {
 		s.config.Linux.CgroupParent = parent
 		s.begin("main")

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -35,17 +36,17 @@ func TestTheFirstReplyThatLacksARecordHasItsTombstone(t *testing.T) {
 		},
 		"streamed": func(r *rig, _, _ string) int {
 			n, err := streamContainers(r.kubelet)
-			must(r.t, err)
+			check.Must(r.t, err)
 			return n - 1
 		},
 		"status by prefix": func(r *rig, _, container string) int {
 			s, err := r.kubelet.status(container[:12])
-			must(r.t, err)
+			check.Must(r.t, err)
 			return int(s.GetExitCode()) - 2
 		},
 		"sandbox status": func(r *rig, sandbox, _ string) int {
 			reply, err := r.kubelet.PodSandboxStatus(r.t.Context(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox})
-			must(r.t, err)
+			check.Must(r.t, err)
 			return int(reply.GetStatus().GetState())
 		},
 	} {
@@ -84,7 +85,7 @@ func TestASandboxsContainerStatusesIncludeTombstones(t *testing.T) {
 	r.kubelet.sees()
 	r.runtime.Lose(container)
 	reply, err := r.kubelet.PodSandboxStatus(t.Context(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox})
-	must(t, err)
+	check.Must(t, err)
 	if got := reply.GetContainersStatuses(); len(got) != 1 || got[0].GetExitCode() != 3 {
 		t.Errorf("got %v", got)
 	}
@@ -166,12 +167,12 @@ func TestATombstoneSortsBeforeALaterRecordWhateverTheClockDid(t *testing.T) {
 func TestAPodWhoseDirectoryHasGoneIsNotShown(t *testing.T) {
 	r := newRig(t)
 	dir := filepath.Join(r.cfg.KubeletRoot, "pods", "pod")
-	must(t, os.Mkdir(dir, 0o700))
+	check.Must(t, os.Mkdir(dir, 0o700))
 	r.finished("pod", 0)
 	r.kubelet.sees()
 	r.runtime.Lose()
 	expect(t, "before", "pod/main=0", r.kubelet.sees())
-	must(t, os.Remove(dir))
+	check.Must(t, os.Remove(dir))
 	expect(t, "after", "", r.kubelet.sees())
 	r.kubelet.run(staticPod("pod"))
 	expect(t, "new lives", 1, r.logs.FilterMessage("new life").Len())
@@ -179,11 +180,11 @@ func TestAPodWhoseDirectoryHasGoneIsNotShown(t *testing.T) {
 
 func TestTheProxyLearnsWithNoClientAndThenWritesNothing(t *testing.T) {
 	r := newRig(t)
-	must(t, os.Mkdir(filepath.Join(r.cfg.KubeletRoot, "pods", "pod"), 0o700))
+	check.Must(t, os.Mkdir(filepath.Join(r.cfg.KubeletRoot, "pods", "pod"), 0o700))
 	container := r.direct.start(r.direct.run(staticPod("pod")), "pod", "main")
-	await(t, "adoption", func() bool { return r.pod("pod").GetPhase() == "Running" })
+	check.Eventually(t, "adoption", func() bool { return r.pod("pod").GetPhase() == "Running" })
 	r.runtime.Exit(container, 5)
-	await(t, "the exit", func() bool { return r.pod("pod").GetPhase() == "Stopped" })
+	check.Eventually(t, "the exit", func() bool { return r.pod("pod").GetPhase() == "Stopped" })
 	r.runtime.Lose()
 	r.kubelet.sandboxes()
 	expect(t, "after a prune", "pod/main=5", r.kubelet.sees())
@@ -207,14 +208,14 @@ func TestTheProxyLearnsWithNoClientAndThenWritesNothing(t *testing.T) {
 func TestEventsAreHeardOnlyWhereTheyAreBroadcast(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.runtime = fakeruntime.New("containerd", "v2.0.0") })
 	container := r.kubelet.start(r.kubelet.run(staticPod("pod")), "pod", "main")
-	await(t, "a listener", func() bool { return r.runtime.Listeners() == 1 })
+	check.Eventually(t, "a listener", func() bool { return r.runtime.Listeners() == 1 })
 	r.failOn("ListContainers", errBusy)
 	r.runtime.Exit(container, 0)
-	await(t, "the exit", func() bool { return r.pod("pod").GetPhase() == "Stopped" })
+	check.Eventually(t, "the exit", func() bool { return r.pod("pod").GetPhase() == "Stopped" })
 
 	old := newRig(t)
 	old.direct.run(staticPod("pod"))
-	await(t, "a relist", func() bool {
+	check.Eventually(t, "a relist", func() bool {
 		return old.pod("pod") != nil && old.logs.FilterMessage("connected to the runtime").Len() > 0
 	})
 	expect(t, "listeners on containerd 1.7", 0, old.runtime.Listeners())
@@ -226,19 +227,19 @@ func TestTombstonesNeverPushAListPastTheKubeletsLimit(t *testing.T) {
 		_, err := r.kubelet.RunPodSandbox(t.Context(), &runtimeapi.RunPodSandboxRequest{
 			Config: staticPod(fmt.Sprint("pod", i)), RuntimeHandler: strings.Repeat("x", 1<<20-1000*i),
 		})
-		must(t, err)
+		check.Must(t, err)
 	}
 	r.runtime.Lose()
 	listed := func() int {
 		reply, err := r.kubelet.ListPodSandbox(t.Context(), &runtimeapi.ListPodSandboxRequest{}, grpc.MaxCallRecvMsgSize(kubeletLimit))
-		must(t, err)
+		check.Must(t, err)
 		return len(reply.GetItems())
 	}
 	const room = state.MaxTombstoneBytes >> 20
-	await(t, "the largest to be evicted", func() bool { return listed() == room && r.logs.FilterMessage("evicted").Len() == 20-room })
+	check.Eventually(t, "the largest to be evicted", func() bool { return listed() == room && r.logs.FilterMessage("evicted").Len() == 20-room })
 	expect(t, "tombstones of the largest", 0, r.pod("pod0").GetTombstones())
 	expect(t, "tombstones of the smallest", 1, r.pod("pod19").GetTombstones())
-	await(t, "these megabytes to be written", func() bool { return r.server.ledger.Sync() == nil })
+	check.Eventually(t, "these megabytes to be written", func() bool { return r.server.ledger.Sync() == nil })
 }
 
 func TestLargeAnnotationsPushOutNoTombstone(t *testing.T) {
@@ -251,7 +252,7 @@ func TestLargeAnnotationsPushOutNoTombstone(t *testing.T) {
 	}
 	r.kubelet.sees()
 	r.runtime.Lose()
-	await(t, "every tombstone", func() bool { return len(r.kubelet.sandboxes()) == 41 && r.pod("pod39").GetTombstones() == 1 })
+	check.Eventually(t, "every tombstone", func() bool { return len(r.kubelet.sandboxes()) == 41 && r.pod("pod39").GetTombstones() == 1 })
 	r.server.reconciler.Evict()
 	expect(t, "evictions", 0, r.logs.FilterMessage("evicted").Len())
 	expect(t, "the small pod", "small/main=0", r.kubelet.sees())

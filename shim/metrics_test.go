@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/store"
 	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 )
@@ -21,10 +22,10 @@ func withMetrics(r *rig) { r.cfg.MetricsAddress = "127.0.0.1:0" }
 
 func (r *rig) get(path string) (code int, body string) {
 	reply, err := http.Get("http://" + r.server.metrics.listener.Addr().String() + path)
-	must(r.t, err)
+	check.Must(r.t, err)
 	defer reply.Body.Close()
 	text, err := io.ReadAll(reply.Body)
-	must(r.t, err)
+	check.Must(r.t, err)
 	return reply.StatusCode, string(text)
 }
 
@@ -63,7 +64,7 @@ func TestMetricsCountWhatHappenedUnderFixedLabels(t *testing.T) {
 	code, _ := r.get("/readyz")
 	expect(t, "ready", http.StatusOK, code)
 	r.stopRuntime()
-	await(t, "not ready", func() bool { code, _ := r.get("/readyz"); return code == http.StatusServiceUnavailable })
+	check.Eventually(t, "not ready", func() bool { code, _ := r.get("/readyz"); return code == http.StatusServiceUnavailable })
 	code, _ = r.get("/healthz")
 	expect(t, "alive", http.StatusOK, code)
 }
@@ -81,9 +82,9 @@ func TestNoSecretReachesTheLedgerTheLogOrTheMetrics(t *testing.T) {
 			Annotations: map[string]string{"io.kubernetes.container.preStopHandler": secret},
 		},
 	})
-	must(t, err)
+	check.Must(t, err)
 	_, err = r.kubelet.StartContainer(t.Context(), &runtimeapi.StartContainerRequest{ContainerId: created.GetContainerId()})
-	must(t, err)
+	check.Must(t, err)
 	_, _ = runtimeapi.NewImageServiceClient(r.kubelet.conn).PullImage(t.Context(), &runtimeapi.PullImageRequest{Auth: &runtimeapi.AuthConfig{Password: secret}})
 	r.runtime.Lose()
 	r.kubelet.sees()
@@ -95,13 +96,13 @@ func TestNoSecretReachesTheLedgerTheLogOrTheMetrics(t *testing.T) {
 		kept += fmt.Sprint(line.Message, line.ContextMap())
 	}
 	ledger, err := store.Read(r.cfg.StateDir)
-	must(t, err)
+	check.Must(t, err)
 	var statuses []byte
 	for record := range ledger.Pod("visible").Records() {
 		statuses = append(statuses, record.Wire...)
 	}
 	file, err := os.ReadFile(filepath.Join(r.cfg.StateDir, ledgerfile.Name))
-	must(t, err)
+	check.Must(t, err)
 	if !bytes.Contains(statuses, []byte("visible")) || strings.Contains(kept+string(file)+string(statuses), secret) {
 		t.Error("the secret was kept, or the statuses were not")
 	}
@@ -115,9 +116,9 @@ func TestVerboseStatusesTellOfTheLedger(t *testing.T) {
 		true:  `{"mode":"enforce","version":"test"}{"phase":"Pending","reason":"no container has started","source":"runtime"}`,
 	} {
 		node, err := r.other.Status(t.Context(), &runtimeapi.StatusRequest{Verbose: verbose})
-		must(t, err)
+		check.Must(t, err)
 		pod, err := r.other.PodSandboxStatus(t.Context(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox, Verbose: verbose})
-		must(t, err)
+		check.Must(t, err)
 		expect(t, "info", want, node.GetInfo()[infoKey]+pod.GetInfo()[infoKey])
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 func TestRecordsFromBeforeTheClockWentBackAreShownAsTheOlder(t *testing.T) {
@@ -23,12 +25,12 @@ func TestRecordsFromBeforeTheClockWentBackAreShownAsTheOlder(t *testing.T) {
 			listed, read := map[string]int64{}, map[string]int64{}
 			for _, s := range r.kubelet.sandboxes() {
 				reply, err := r.kubelet.PodSandboxStatus(t.Context(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: s.GetId()})
-				must(t, err)
+				check.Must(t, err)
 				listed[s.GetId()], read[s.GetId()] = s.GetCreatedAt(), reply.GetStatus().GetCreatedAt()
 			}
 			for _, c := range r.kubelet.containers(nil) {
 				status, err := r.kubelet.status(c.GetId())
-				must(t, err)
+				check.Must(t, err)
 				listed[c.GetId()], read[c.GetId()] = c.GetCreatedAt(), status.GetCreatedAt()
 			}
 			expect(t, "records", 4, len(listed))

@@ -8,6 +8,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/observe"
 	"github.com/cri-ledger/cri-ledger/state"
@@ -83,7 +84,7 @@ func TestASearchProvesTheEndOnlyOfAContainerThatRanOnTheNode(t *testing.T) {
 	}{{config, "nvidia", true}, {config, "vm", false}, {config, "", false}, {"", "crun", true}, {"", "kata", false}} {
 		r := newRig(t, func(r *rig) { r.runtime.Info = map[string]string{"config": tc.config} })
 		_, err := r.kubelet.RunPodSandbox(t.Context(), &runtimeapi.RunPodSandboxRequest{Config: staticPod("pod"), RuntimeHandler: tc.handler})
-		must(t, err)
+		check.Must(t, err)
 		expect(t, "a search counts for handler "+tc.handler, tc.searched, r.server.observer.RunsOnHost(t.Context(), r.server.ledger.Pod("pod")))
 	}
 }

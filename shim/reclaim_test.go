@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/reconcile"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 	"github.com/cri-ledger/cri-ledger/state"
@@ -24,9 +25,9 @@ func noGrace(r *rig) { r.cfg.ReclaimGrace = 0 }
 // deletable runs a static pod, and returns how the kubelet would end its life.
 func (r *rig) deletable(name string) (sandbox, container string, remove func()) {
 	dir := filepath.Join(r.cfg.KubeletRoot, "pods", name)
-	must(r.t, os.Mkdir(dir, 0o700))
+	check.Must(r.t, os.Mkdir(dir, 0o700))
 	sandbox = r.kubelet.run(staticPod(name))
-	return sandbox, r.kubelet.start(sandbox, name, "main"), func() { must(r.t, os.Remove(dir)) }
+	return sandbox, r.kubelet.start(sandbox, name, "main"), func() { check.Must(r.t, os.Remove(dir)) }
 }
 
 // deletedWith makes a pod that has ended and that the kubelet has dropped, and whose directory still has these files.
@@ -34,8 +35,8 @@ func (r *rig) deletedWith(name string, files map[string]string) (dir string) {
 	_, container, _ := r.deletable(name)
 	dir = filepath.Join(r.cfg.KubeletRoot, "pods", name)
 	for file, text := range files {
-		must(r.t, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o700))
-		must(r.t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
+		check.Must(r.t, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o700))
+		check.Must(r.t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
 	}
 	r.runtime.Exit(container, 0)
 	r.server.observer.Step(name, state.Deleted{})
@@ -49,7 +50,7 @@ func exists(path string) bool {
 
 func (r *rig) awaitHeld(name, part string) {
 	r.t.Helper()
-	await(r.t, name+" to hold "+part, func() bool { return strings.Contains(strings.Join(r.pod(name).GetHeld(), "\n"), part) })
+	check.Eventually(r.t, name+" to hold "+part, func() bool { return strings.Contains(strings.Join(r.pod(name).GetHeld(), "\n"), part) })
 }
 
 func TestAGonePodIsLeftAloneWhileItRunsAndExpiresOnceReclaimed(t *testing.T) {
@@ -59,12 +60,12 @@ func TestAGonePodIsLeftAloneWhileItRunsAndExpiresOnceReclaimed(t *testing.T) {
 	remove()
 	r.runtime.Exit(canary, 0)
 	removeCanary()
-	await(t, "the canary to expire", func() bool { return r.pod("canary") == nil })
+	check.Eventually(t, "the canary to expire", func() bool { return r.pod("canary") == nil })
 	expect(t, "gone", true, r.pod("runs").GetGone())
 	expect(t, "containers", "runs/main=running", r.direct.sees())
 
 	r.runtime.Exit(container, 0)
-	await(t, "the pod to expire", func() bool { return r.pod("runs") == nil })
+	check.Eventually(t, "the pod to expire", func() bool { return r.pod("runs") == nil })
 	expect(t, "sandboxes", 0, len(r.direct.sandboxes()))
 }
 
@@ -84,10 +85,10 @@ func TestAStepThatFailsIsRetriedAndHoldsUpNoOtherPod(t *testing.T) {
 	_, container, remove = r.deletable("next")
 	r.runtime.Exit(container, 0)
 	remove()
-	await(t, "the next pod", func() bool { return r.pod("next").GetReclaimed() })
+	check.Eventually(t, "the next pod", func() bool { return r.pod("next").GetReclaimed() })
 
 	r.runtime.SetHook(nil)
-	await(t, "the retry", func() bool { return r.pod("stuck").GetReclaimed() })
+	check.Eventually(t, "the retry", func() bool { return r.pod("stuck").GetReclaimed() })
 	expect(t, "warnings", 1, r.logs.FilterMessage("cannot reclaim yet").Len())
 }
 
@@ -108,7 +109,7 @@ func TestASandboxThatWillNotStopKeepsNoVolume(t *testing.T) {
 			})
 			const secret = "/volumes/kubernetes.io~secret/key/file"
 			dir := r.deletedWith("job", map[string]string{secret: "hunter2"})
-			await(t, "the secret to go", func() bool { return !exists(dir + secret) })
+			check.Eventually(t, "the secret to go", func() bool { return !exists(dir + secret) })
 			r.awaitHeld("job", "sandboxes: sandbox")
 			if pod := r.pod("job"); pod.GetReclaimed() || len(pod.GetStuck()) == 0 || name == "hangs" && stops.Load() != 1 {
 				t.Errorf("after %d stops: %v", stops.Load(), pod)
@@ -121,7 +122,7 @@ func TestWhatKeepsAGonePodsDirectoryIsRemovedOrNamed(t *testing.T) {
 	const volData = "/volumes/kubernetes.io~csi/data/vol_data.json"
 	r := newRig(t, noGrace)
 	dir := r.deletedWith("cut", map[string]string{volData: ""})
-	await(t, "the damaged file's pod", func() bool { return r.pod("cut").GetReclaimed() })
+	check.Eventually(t, "the damaged file's pod", func() bool { return r.pod("cut").GetReclaimed() })
 	expect(t, "its volume's folder", false, exists(filepath.Dir(dir+volData)))
 	expect(t, "left of it", 0, len(r.pod("cut").GetLeft()))
 
@@ -130,10 +131,10 @@ func TestWhatKeepsAGonePodsDirectoryIsRemovedOrNamed(t *testing.T) {
 	expect(t, "stuck, and the file is there", true, len(r.pod("copied").GetStuck()) == 1 && exists(dir+volData))
 
 	dir = r.deletedWith("sound", map[string]string{volData: `{"specVolID": "data", "driverName": "d", "volumeHandle": "h"}`})
-	await(t, "the sound file's pod", func() bool { return r.pod("sound").GetReclaimed() })
+	check.Eventually(t, "the sound file's pod", func() bool { return r.pod("sound").GetReclaimed() })
 	expect(t, "left to the kubelet", "[csi volume data] true", fmt.Sprint(r.pod("sound").GetLeft(), exists(dir+volData)))
-	must(t, os.RemoveAll(filepath.Dir(dir+volData)))
-	await(t, "the kubelet's part to show", func() bool { return len(r.pod("sound").GetLeft()) == 0 })
+	check.Must(t, os.RemoveAll(filepath.Dir(dir+volData)))
+	check.Eventually(t, "the kubelet's part to show", func() bool { return len(r.pod("sound").GetLeft()) == 0 })
 }
 
 func TestAPodThatTheKubeletHasCleanedUpWaitsForNoGrace(t *testing.T) {
@@ -143,15 +144,15 @@ func TestAPodThatTheKubeletHasCleanedUpWaitsForNoGrace(t *testing.T) {
 	r.deletedWith("clean", nil)
 	for _, sandbox := range r.kubelet.sandboxes() {
 		_, err := r.kubelet.RemovePodSandbox(t.Context(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.GetId()})
-		must(t, err)
+		check.Must(t, err)
 	}
-	await(t, "the clean pod", func() bool { return r.logs.FilterField(zap.String("detail", "all was gone already")).Len() == 1 })
+	check.Eventually(t, "the clean pod", func() bool { return r.logs.FilterField(zap.String("detail", "all was gone already")).Len() == 1 })
 	expect(t, "the other pod is left alone", true, !r.pod("dirty").GetReclaimed() && exists(dirty+scratch))
 	r.expectMetrics(`reclaimed_pods_total{result="already_gone"} 1`, `given_back_total{step="volumes"} 0`)
 
 	r.cfg.ReclaimGrace = 0
 	r.restart()
-	await(t, "the other pod", func() bool { return r.logs.FilterField(zap.String("detail", "gave back [volumes]")).Len() == 1 })
+	check.Eventually(t, "the other pod", func() bool { return r.logs.FilterField(zap.String("detail", "gave back [volumes]")).Len() == 1 })
 	r.expectMetrics(`reclaimed_pods_total{result="given_back"} 1`, `reclaimed_pods_total{result="already_gone"} 0`, `given_back_total{step="volumes"} 1`)
 }
 
@@ -185,11 +186,11 @@ func TestPodsAreReclaimedInParallelUpToTheBound(t *testing.T) {
 		name := fmt.Sprint("pod", i)
 		r.other.run(plainPod(name))
 		_, err := r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: name})
-		must(t, err)
+		check.Must(t, err)
 	}
-	await(t, "a full pool", func() bool { return inFlight.Load() >= reconcile.Workers })
+	check.Eventually(t, "a full pool", func() bool { return inFlight.Load() >= reconcile.Workers })
 	close(release)
-	await(t, "all pods", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 2*reconcile.Workers })
+	check.Eventually(t, "all pods", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 2*reconcile.Workers })
 	if most.Load() > reconcile.Workers {
 		t.Errorf("%d pods at once", most.Load())
 	}
@@ -208,9 +209,9 @@ func TestAWrongKubeletRootMakesNoPodGoneAndIsReported(t *testing.T) {
 			r.deletable("pod")
 			r.cfg.KubeletRoot = root(t)
 			r.restart()
-			await(t, "the warning", func() bool { return r.logs.FilterMessageSnippet("--kubelet-root").Len() == 1 })
+			check.Eventually(t, "the warning", func() bool { return r.logs.FilterMessageSnippet("--kubelet-root").Len() == 1 })
 			reply, err := r.admin.Status(t.Context(), &adminpb.StatusRequest{})
-			must(t, err)
+			check.Must(t, err)
 			if sources := reply.GetSources(); sources[len(sources)-1].GetSynced() || r.pod("pod").GetGone() {
 				t.Errorf("sources %v, pod %v", sources, r.pod("pod"))
 			}
@@ -228,10 +229,10 @@ func TestForgetAndSealNeedForceWhileAContainerRuns(t *testing.T) {
 	r.kubelet.start(sandbox, "pod", "second")
 
 	_, err = r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: "pod", Force: true})
-	must(t, err)
+	check.Must(t, err)
 	_, err = r.kubelet.tryCreate(sandbox, "pod", "third")
 	expect(t, "a start after the seal", codes.FailedPrecondition, status.Code(err))
 	_, err = r.admin.ForgetPod(t.Context(), &adminpb.ForgetPodRequest{Pod: "pod", Force: true})
-	must(t, err)
+	check.Must(t, err)
 	r.kubelet.start(sandbox, "pod", "third")
 }

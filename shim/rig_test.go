@@ -22,6 +22,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/cgroups"
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/observe"
@@ -46,22 +47,6 @@ type rig struct {
 	admin                  adminpb.AdminClient
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func await(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 func expect[T comparable](t testing.TB, what string, want, got T) {
 	t.Helper()
 	if want != got {
@@ -72,9 +57,9 @@ func expect[T comparable](t testing.TB, what string, want, got T) {
 // testConfig keeps everything in a folder whose path is short enough for sockets.
 func testConfig(t testing.TB) service.Setup {
 	dir, err := os.MkdirTemp("", "shim")
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	must(t, os.MkdirAll(filepath.Join(dir, "kubelet", "pods"), 0o700))
+	check.Must(t, os.MkdirAll(filepath.Join(dir, "kubelet", "pods"), 0o700))
 	return service.Setup{Version: "test", Log: zap.NewNop(), Process: noProcess{}, Config: config.Config{
 		Listen: filepath.Join(dir, "proxy.sock"), RuntimeEndpoint: filepath.Join(dir, "runtime.sock"),
 		StateDir: filepath.Join(dir, "state"), KubeletRoot: filepath.Join(dir, "kubelet"),
@@ -105,13 +90,13 @@ func newRig(t testing.TB, options ...func(*rig)) *rig {
 func (r *rig) startRuntime() {
 	var err error
 	r.stopRuntime, err = r.runtime.Serve(r.cfg.RuntimeEndpoint)
-	must(r.t, err)
+	check.Must(r.t, err)
 	r.t.Cleanup(r.stopRuntime)
 }
 
 func (r *rig) start(sockets ...*os.File) {
 	server, err := New(r.cfg)
-	must(r.t, err)
+	check.Must(r.t, err)
 	callers := make(chan state.Caller, 1)
 	callers <- "kubelet"
 	close(callers)
@@ -150,21 +135,21 @@ func (r *rig) start(sockets ...*os.File) {
 
 	r.kubelet = r.connect(r.cfg.Listen)
 	_, err = adminpb.NewAdminClient(r.kubelet.conn).Status(ctx, &adminpb.StatusRequest{})
-	must(r.t, err)
+	check.Must(r.t, err)
 	r.other = r.connect(r.cfg.Listen)
 	r.admin = adminpb.NewAdminClient(r.other.conn)
 }
 
 func (r *rig) restart() {
 	r.stop()
-	must(r.t, r.kubelet.conn.Close())
-	must(r.t, r.other.conn.Close())
+	check.Must(r.t, r.kubelet.conn.Close())
+	check.Must(r.t, r.other.conn.Close())
 	r.start()
 }
 
 func (r *rig) connect(socket string) client {
 	conn, err := cri.Dial(socket)
-	must(r.t, err)
+	check.Must(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
 	return client{runtimeapi.NewRuntimeServiceClient(conn), conn, r.t}
 }
@@ -173,7 +158,7 @@ func (r *rig) pod(name string) *adminpb.Pod {
 	r.t.Helper()
 	reply, err := r.admin.InspectPod(r.t.Context(), &adminpb.InspectPodRequest{Pod: name})
 	if status.Code(err) != codes.NotFound {
-		must(r.t, err)
+		check.Must(r.t, err)
 	}
 	return reply.GetPod()
 }
@@ -184,7 +169,7 @@ func (r *rig) finished(name string, code int32) (sandbox, container string) {
 	container = r.kubelet.start(sandbox, name, "main")
 	r.runtime.Exit(container, code)
 	_, err := r.kubelet.StopPodSandbox(r.t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
-	must(r.t, err)
+	check.Must(r.t, err)
 	return sandbox, container
 }
 
@@ -228,7 +213,7 @@ func (c client) tryRun(config *runtimeapi.PodSandboxConfig) (string, error) {
 func (c client) run(config *runtimeapi.PodSandboxConfig) string {
 	c.t.Helper()
 	id, err := c.tryRun(config)
-	must(c.t, err)
+	check.Must(c.t, err)
 	return id
 }
 
@@ -243,23 +228,23 @@ func (c client) tryCreate(sandbox, uid, name string) (string, error) {
 func (c client) start(sandbox, uid, name string) string {
 	c.t.Helper()
 	id, err := c.tryCreate(sandbox, uid, name)
-	must(c.t, err)
+	check.Must(c.t, err)
 	_, err = c.StartContainer(c.t.Context(), &runtimeapi.StartContainerRequest{ContainerId: id})
-	must(c.t, err)
+	check.Must(c.t, err)
 	return id
 }
 
 func (c client) sandboxes() []*runtimeapi.PodSandbox {
 	c.t.Helper()
 	reply, err := c.ListPodSandbox(c.t.Context(), &runtimeapi.ListPodSandboxRequest{})
-	must(c.t, err)
+	check.Must(c.t, err)
 	return reply.GetItems()
 }
 
 func (c client) containers(filter *runtimeapi.ContainerFilter) []*runtimeapi.Container {
 	c.t.Helper()
 	reply, err := c.ListContainers(c.t.Context(), &runtimeapi.ListContainersRequest{Filter: filter})
-	must(c.t, err)
+	check.Must(c.t, err)
 	return reply.GetContainers()
 }
 
@@ -274,7 +259,7 @@ func (c client) sees() string {
 	var words []string
 	for _, listed := range c.containers(nil) {
 		s, err := c.status(listed.GetId())
-		must(c.t, err)
+		check.Must(c.t, err)
 		end := strings.ToLower(strings.TrimPrefix(s.GetState().String(), "CONTAINER_"))
 		if s.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
 			end = fmt.Sprint(s.GetExitCode())

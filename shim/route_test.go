@@ -21,6 +21,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -75,7 +76,7 @@ func echo(cancelled chan<- struct{}) func(*rig) {
 	return func(r *rig) {
 		r.runtime = nil
 		listener, err := net.Listen("unix", r.cfg.RuntimeEndpoint)
-		must(r.t, err)
+		check.Must(r.t, err)
 		server := grpc.NewServer(cri.ServerOptions(handle)...)
 		go func() { _ = server.Serve(listener) }()
 		r.t.Cleanup(server.Stop)
@@ -191,7 +192,7 @@ func TestAClientThatStopsReadingHoldsUpNoOther(t *testing.T) {
 	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(t.Context(), "act", "echo"))
 	defer cancel()
 	stream, err := r.other.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/another.Service/Chat")
-	must(t, err)
+	check.Must(t, err)
 	const most = 256
 	sent := make(chan int, most)
 	go func() {
@@ -199,9 +200,9 @@ func TestAClientThatStopsReadingHoldsUpNoOther(t *testing.T) {
 			sent <- 1
 		}
 	}()
-	await(t, "the stream to fill its windows", func() bool { return len(sent) >= 4 })
+	check.Eventually(t, "the stream to fill its windows", func() bool { return len(sent) >= 4 })
 	for range 200 {
-		must(t, converse(t.Context(), r.other.conn, runtimeapi.RuntimeService_Version_FullMethodName, "echo", nil).err)
+		check.Must(t, converse(t.Context(), r.other.conn, runtimeapi.RuntimeService_Version_FullMethodName, "echo", nil).err)
 	}
 	if n := len(sent); n > 32 {
 		t.Errorf("%d MiB are held for a client that reads nothing", n)

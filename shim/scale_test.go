@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/observe"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -30,9 +31,9 @@ func crowded(b *testing.B, pods int) *rig {
 	learnt := func() bool {
 		return r.server.observer.Relist(b.Context(), observe.Patiently, state.Sandbox, cri.Filter{}) == nil && r.server.observer.Relist(b.Context(), observe.Patiently, state.Container, cri.Filter{}) == nil
 	}
-	await(b, "adoption", learnt)
+	check.Eventually(b, "adoption", learnt)
 	r.runtime.Lose(ended...)
-	await(b, "the loss", learnt)
+	check.Eventually(b, "the loss", learnt)
 	for i := 2 * pods; i < len(ended); i += 2 {
 		p, _ := r.server.ledger.Record(state.Sandbox, ended[i])
 		r.server.observer.Step(p.UID(), state.CallBegan{Call: state.Call{Verb: state.Remove, Target: ended[i]}})

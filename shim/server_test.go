@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 	"github.com/cri-ledger/cri-ledger/internal/service"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
@@ -20,7 +21,7 @@ import (
 func TestABadStartNamesItsCauseInOneLine(t *testing.T) {
 	listenAt := func(t *testing.T, path string) {
 		listener, err := net.Listen("unix", path)
-		must(t, err)
+		check.Must(t, err)
 		t.Cleanup(func() { _ = listener.Close() })
 	}
 	for name, c := range map[string]struct {
@@ -30,9 +31,9 @@ func TestABadStartNamesItsCauseInOneLine(t *testing.T) {
 		"scheme":           {func(_ *testing.T, c *service.Setup) { c.RuntimeEndpoint = "tcp://localhost:1" }, `scheme "tcp"`},
 		"long path":        {func(_ *testing.T, c *service.Setup) { c.Listen += strings.Repeat("x", 100) }, "too long"},
 		"runtime's socket": {func(_ *testing.T, c *service.Setup) { c.Listen = "unix://" + c.RuntimeEndpoint }, "the runtime's own socket"},
-		"link to ours":     {func(t *testing.T, c *service.Setup) { must(t, os.Symlink(c.Listen, c.RuntimeEndpoint)) }, "the runtime's own socket"},
+		"link to ours":     {func(t *testing.T, c *service.Setup) { check.Must(t, os.Symlink(c.Listen, c.RuntimeEndpoint)) }, "the runtime's own socket"},
 		"live socket":      {func(t *testing.T, c *service.Setup) { listenAt(t, c.Listen) }, "in use"},
-		"plain file":       {func(t *testing.T, c *service.Setup) { must(t, os.WriteFile(c.Listen, nil, 0o600)) }, "not a socket"},
+		"plain file":       {func(t *testing.T, c *service.Setup) { check.Must(t, os.WriteFile(c.Listen, nil, 0o600)) }, "not a socket"},
 		"state directory":  {func(_ *testing.T, c *service.Setup) { c.StateDir = filepath.Join(os.DevNull, "state") }, "state directory"},
 		"second instance":  {func(t *testing.T, c *service.Setup) { c.StateDir = newRig(t).cfg.StateDir }, "another cri-ledger"},
 	} {
@@ -53,12 +54,12 @@ func TestABadStartNamesItsCauseInOneLine(t *testing.T) {
 func TestAStaleSocketIsReplacedByOneThatOnlyItsOwnerCanUse(t *testing.T) {
 	r := newRig(t, func(r *rig) {
 		stale, err := net.ListenUnix("unix", &net.UnixAddr{Name: r.cfg.Listen})
-		must(t, err)
+		check.Must(t, err)
 		stale.SetUnlinkOnClose(false)
-		must(t, stale.Close())
+		check.Must(t, stale.Close())
 	})
 	info, err := os.Stat(r.cfg.Listen)
-	must(t, err)
+	check.Must(t, err)
 	expect(t, "mode", 0o600, info.Mode().Perm())
 }
 
@@ -70,15 +71,15 @@ func TestCallsFailWhileTheRuntimeIsDownAndWorkWhenItIsBack(t *testing.T) {
 	}
 	reported := func() bool {
 		reply, err := r.admin.Status(t.Context(), &adminpb.StatusRequest{})
-		must(t, err)
+		check.Must(t, err)
 		return reply.GetRuntimeError() != ""
 	}
 	r.runtime = fakeruntime.New("containerd", "v1.7.0")
 	for _, name := range []string{"first", "second"} {
 		expect(t, "a list with no runtime", codes.Unavailable, list())
-		await(t, "the fault to be reported", reported)
+		check.Eventually(t, "the fault to be reported", reported)
 		r.startRuntime()
-		await(t, "the runtime", func() bool { return list() == codes.OK })
+		check.Eventually(t, "the runtime", func() bool { return list() == codes.OK })
 		r.finished(name, 0)
 		r.runtime.Lose()
 		r.kubelet.sees()
@@ -97,8 +98,8 @@ func TestShutdownLetsACallInFlightFinish(t *testing.T) {
 		return nil
 	})
 	events, err := r.kubelet.GetContainerEvents(t.Context(), &runtimeapi.GetEventsRequest{})
-	must(t, err)
-	await(t, "the event stream", func() bool { return r.runtime.Listeners() == 1 })
+	check.Must(t, err)
+	check.Eventually(t, "the event stream", func() bool { return r.runtime.Listeners() == 1 })
 	result := make(chan error)
 	go func() {
 		_, err := r.kubelet.tryRun(staticPod("slow"))
@@ -110,7 +111,7 @@ func TestShutdownLetsACallInFlightFinish(t *testing.T) {
 	_, err = events.Recv()
 	expect(t, "the end of the event stream", codes.Unavailable, status.Code(err))
 	close(release)
-	must(t, <-result)
+	check.Must(t, <-result)
 	r.restart()
 	expect(t, "pod", "slow", r.pod("slow").GetName())
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
@@ -23,7 +24,7 @@ func TestARefusalNamesThePodAndTheWayOutAndNeverReachesTheRuntime(t *testing.T) 
 	sandbox := r.other.run(pod)
 	r.runtime.Exit(r.other.start(sandbox, "once", "main"), 0)
 	_, err := r.direct.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
-	must(t, err)
+	check.Must(t, err)
 
 	pod.Metadata.Attempt = 1
 	_, err = r.other.tryRun(pod)
@@ -38,7 +39,7 @@ func TestARefusalNamesThePodAndTheWayOutAndNeverReachesTheRuntime(t *testing.T) 
 	expect(t, "sandboxes in the runtime", 1, len(r.direct.sandboxes()))
 
 	_, err = r.admin.ForgetPod(t.Context(), &adminpb.ForgetPodRequest{Pod: "once"})
-	must(t, err)
+	check.Must(t, err)
 	r.other.sees()
 	r.other.run(pod)
 }
@@ -53,7 +54,7 @@ func TestTheValveOpensForAKubeletThatSawTheEvidence(t *testing.T) {
 			break
 		}
 		_, err := r.kubelet.PodSandboxStatus(t.Context(), &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox})
-		must(t, err)
+		check.Must(t, err)
 		r.kubelet.sees()
 	}
 	expect(t, "refusals", 3, refusals)
@@ -63,7 +64,7 @@ func TestTheValveOpensForAKubeletThatSawTheEvidence(t *testing.T) {
 func TestAStartThatFailedIsNoRun(t *testing.T) {
 	r := newRig(t)
 	container, err := r.kubelet.tryCreate(r.kubelet.run(staticPod("pod")), "pod", "main")
-	must(t, err)
+	check.Must(t, err)
 	r.failOn("StartContainer", errBusy)
 	_, err = r.kubelet.StartContainer(t.Context(), &runtimeapi.StartContainerRequest{ContainerId: container})
 	expect(t, "error", errBusy.Error(), err.Error())
@@ -75,7 +76,7 @@ func TestAStartThatFailedIsNoRun(t *testing.T) {
 func TestAStartThatOutlivesItsDeadlineIsARun(t *testing.T) {
 	r := newRig(t, withMetrics)
 	container, err := r.kubelet.tryCreate(r.kubelet.run(staticPod("pod")), "pod", "main")
-	must(t, err)
+	check.Must(t, err)
 	ctx, leave := context.WithTimeout(t.Context(), 3*time.Second)
 	defer leave()
 	r.runtime.SetHook(func(ctx context.Context, method, _ string) error {
@@ -88,7 +89,7 @@ func TestAStartThatOutlivesItsDeadlineIsARun(t *testing.T) {
 	})
 	_, err = r.kubelet.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: container})
 	expect(t, "code", codes.Canceled, status.Code(err))
-	await(t, "the proxy to give the call up", func() bool {
+	check.Eventually(t, "the proxy to give the call up", func() bool {
 		_, text := r.get("/metrics")
 		return strings.Contains(text, `method="StartContainer"} 1`)
 	})
@@ -120,8 +121,8 @@ func TestObserveModeChangesNothingAndTellsWhatItWouldDo(t *testing.T) {
 
 	r.other.run(plainPod("sealed"))
 	_, err = r.admin.SealPod(t.Context(), &adminpb.SealPodRequest{Pod: "sealed"})
-	must(t, err)
-	await(t, "the note", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 1 })
+	check.Must(t, err)
+	check.Eventually(t, "the note", func() bool { return r.logs.FilterMessage("reclaimed").Len() == 1 })
 	for _, s := range r.direct.sandboxes() {
 		expect(t, "state", runtimeapi.PodSandboxState_SANDBOX_READY, s.GetState())
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
 )
 
@@ -38,7 +39,7 @@ func TestOneHungStopHoldsUpNoSiblingAndNoOtherPod(t *testing.T) {
 		_, err := r.kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
 		result <- err
 	}()
-	await(t, "the siblings to stop", func() bool { return r.kubelet.sees() == "stuck/0=running stuck/1=137 stuck/2=137 stuck/3=137" })
+	check.Eventually(t, "the siblings to stop", func() bool { return r.kubelet.sees() == "stuck/0=running stuck/1=137 stuck/2=137 stuck/3=137" })
 
 	r.finished("neighbour", 0)
 	if _, err := r.kubelet.tryCreate(sandbox, "stuck", "late"); err == nil || !strings.Contains(err.Error(), "being stopped") {
@@ -65,9 +66,9 @@ func TestASandboxsContainersAreStoppedAndRemovedAllAtOnce(t *testing.T) {
 		return nil
 	})
 	_, err := r.kubelet.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox})
-	must(t, err)
+	check.Must(t, err)
 	_, err = r.kubelet.RemovePodSandbox(t.Context(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox})
-	must(t, err)
+	check.Must(t, err)
 	expect(t, "containers", "", r.kubelet.sees())
 }
 
@@ -89,17 +90,17 @@ func TestTheProxyAnswersAStopOrRemovalOfATombstone(t *testing.T) {
 	expect(t, "with no proxy", codes.NotFound, status.Code(err))
 
 	_, err = r.other.StopPodSandbox(t.Context(), stop) // before the loss is known
-	must(t, err)
+	check.Must(t, err)
 	r.other.sees()
 	_, err = r.other.StopContainer(t.Context(), &runtimeapi.StopContainerRequest{ContainerId: container[:8]})
-	must(t, err)
+	check.Must(t, err)
 	_, err = r.other.RemovePodSandbox(t.Context(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox[:8]})
-	must(t, err)
+	check.Must(t, err)
 	expect(t, "other clients", "", r.other.sees())
 	expect(t, "the kubelet's sandboxes", 1, len(r.kubelet.sandboxes()))
 
 	_, err = r.kubelet.RemovePodSandbox(t.Context(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox})
-	must(t, err)
+	check.Must(t, err)
 	expect(t, "the kubelet's containers", "", r.kubelet.sees())
 }
 
@@ -108,6 +109,6 @@ func TestARemovalLearnsTheExitCodeFirst(t *testing.T) {
 	_, ids := r.wide("pod", 1)
 	r.runtime.Exit(ids[0], 9)
 	_, err := r.other.RemoveContainer(t.Context(), &runtimeapi.RemoveContainerRequest{ContainerId: ids[0]})
-	must(t, err)
+	check.Must(t, err)
 	expect(t, "containers", "pod/0=9", r.kubelet.sees())
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -39,5 +40,5 @@ Slow or failed:
   METHOD     POD  OF     CALLER     TOOK  BEGAN    TIMES  ERROR
   PullImage  -    app:1  crictl[7]  12ms  30h ago  3      no\x1b[2J\nsuch image
 `)
-	contains(t, succeeds(t, "calls", "-o", "json"), `"calls": [`, `"method": "StopContainer"`, `"namespace": "batch"`, `"name": "db"`, `"uid": "u1"`, `"startedAt"`)
+	check.Contains(t, succeeds(t, "calls", "-o", "json"), `"calls": [`, `"method": "StopContainer"`, `"namespace": "batch"`, `"name": "db"`, `"uid": "u1"`, `"startedAt"`)
 }

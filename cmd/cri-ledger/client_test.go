@@ -7,35 +7,37 @@ import (
 	"testing"
 
 	"google.golang.org/grpc"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 func TestNoProxy(t *testing.T) {
 	dir := sandbox(t)
-	contains(t, fails(t, "forget", "backup"), dir+"/listen", "systemctl start cri-ledger")
-	contains(t, fails(t, "pods"), dir+"/listen", "no ledger file in "+dir+"/state-dir")
+	check.Contains(t, fails(t, "forget", "backup"), dir+"/listen", "systemctl start cri-ledger")
+	check.Contains(t, fails(t, "pods"), dir+"/listen", "no ledger file in "+dir+"/state-dir")
 
-	must(t, os.WriteFile(filepath.Join(dir, "ledger.db"), []byte("junk"), 0o600))
-	contains(t, fails(t, "pods", "--state-dir", dir), dir+"/listen", dir+"/ledger.db")
+	check.Must(t, os.WriteFile(filepath.Join(dir, "ledger.db"), []byte("junk"), 0o600))
+	check.Contains(t, fails(t, "pods", "--state-dir", dir), dir+"/listen", dir+"/ledger.db")
 }
 
 func TestEndpointOfAnotherProgram(t *testing.T) {
 	socket := filepath.Join(sandbox(t), "other")
 	listener, err := net.Listen("unix", socket)
-	must(t, err)
+	check.Must(t, err)
 	server := grpc.NewServer()
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
-	contains(t, fails(t, "pods", "--endpoint", socket), socket+" is not the proxy's socket")
+	check.Contains(t, fails(t, "pods", "--endpoint", socket), socket+" is not the proxy's socket")
 }
 
 func TestCommandsGetPastABrokenConfigFile(t *testing.T) {
 	proxy := newProxy(t, web)
 	for text, fault := range map[string]string{"lisen: /a": `line 1: unknown key "lisen"`, "\tmode: [": "not valid YAML"} {
-		must(t, os.WriteFile(os.Getenv("CRI_LEDGER_CONFIG"), []byte(text+"\nlisten: "+proxy.socket), 0o600))
+		check.Must(t, os.WriteFile(os.Getenv("CRI_LEDGER_CONFIG"), []byte(text+"\nlisten: "+proxy.socket), 0o600))
 		pods := start(t, "pods", "-q").wantExit(t, 0)
 		same(t, pods.stdout.String(), "u3\n")
-		contains(t, pods.stderr.String(), fault)
-		contains(t, succeeds(t, "inspect", "u3"), "u3")
+		check.Contains(t, pods.stderr.String(), fault)
+		check.Contains(t, succeeds(t, "inspect", "u3"), "u3")
 	}
 	same(t, succeeds(t, "pods", "-q", "--endpoint", proxy.socket, "--state-dir", t.TempDir()), "u3\n")
 }

@@ -4,6 +4,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 func TestComplete(t *testing.T) {
@@ -28,11 +30,11 @@ func TestComplete(t *testing.T) {
 }
 
 func TestEachShellGetsItsScript(t *testing.T) {
-	contains(t, succeeds(t, "completion", "zsh"), "#compdef cri-ledger")
-	contains(t, succeeds(t, "completion", "fish"), "complete -c cri-ledger")
+	check.Contains(t, succeeds(t, "completion", "zsh"), "#compdef cri-ledger")
+	check.Contains(t, succeeds(t, "completion", "fish"), "complete -c cri-ledger")
 	out, err := exec.Command("bash", "-ec", succeeds(t, "completion", "bash")+"\ncomplete -p cri-ledger").CombinedOutput()
-	must(t, err)
-	contains(t, string(out), "-F __start_cri-ledger cri-ledger")
+	check.Must(t, err)
+	check.Contains(t, string(out), "-F __start_cri-ledger cri-ledger")
 }
 
 func TestBashHandsOverWholeWords(t *testing.T) {
@@ -43,7 +45,7 @@ func TestBashHandsOverWholeWords(t *testing.T) {
 		script := succeeds(t, "completion", "bash") + `program() { printf '<%s>' "$@"; }
 			COMP_LINE=$1 COMP_POINT=${#1} __start_cri-ledger; echo "${COMPREPLY[@]}"`
 		out, err := exec.Command("bash", "-ec", script, "bash", line).CombinedOutput()
-		must(t, err)
+		check.Must(t, err)
 		same(t, string(out), want)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 )
 
@@ -13,7 +14,7 @@ func TestDoctorFailsOnAFaultOnly(t *testing.T) {
 		{Level: doctor.Warning, Topic: "proxy", Fact: "not running", Advice: "start it"},
 	}
 	var out strings.Builder
-	must(t, report(&out, "table", findings))
+	check.Must(t, report(&out, "table", findings))
 	same(t, out.String(), `
 ok       runtime  answers
 warning  proxy    not running
@@ -24,5 +25,5 @@ warning  proxy    not running
 	if err == nil || err.Error() != "found 1 fault" {
 		t.Errorf("with a fault: %v", err)
 	}
-	contains(t, out.String(), `"faults": 1`, `"level": "fault"`, `"topic": "proxy"`, `"fact": "not running"`, `"advice": "start it"`)
+	check.Contains(t, out.String(), `"faults": 1`, `"level": "fault"`, `"topic": "proxy"`, `"fact": "not running"`, `"advice": "start it"`)
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/store/archive"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
@@ -18,7 +19,7 @@ import (
 // archivePods leaves a ledger that has, at each age, a pod that was pruned and one that ran twice.
 func archivePods(t *testing.T, ages map[string]time.Duration) {
 	pods := archive.In(filepath.Dir(writeLedger(t, nil)), "machine")
-	must(t, pods.Load())
+	check.Must(t, pods.Load())
 	for name, age := range ages {
 		at := time.Now().Add(-age).Format(time.RFC3339)
 		for uid, more := range map[string]string{
@@ -26,7 +27,7 @@ func archivePods(t *testing.T, ages map[string]time.Duration) {
 			name + "-twice":  `"namespace": "batch", "owner": "Job/` + name + `", "incidents": [{"time": "` + at + `", "harm": "second run"}]`,
 		} {
 			text := fmt.Appendf(nil, `{"uid": %q, "name": %[1]q, "goneAt": %q, "pruned": true, "history": [{"time": %[2]q, "kind": "lost"}], %s}`, uid, at, more)
-			must(t, pods.Put(archive.Key(uid), text, time.Now()))
+			check.Must(t, pods.Put(archive.Key(uid), text, time.Now()))
 		}
 	}
 }
@@ -41,7 +42,7 @@ func TestFiltersNarrowPodsAndIncidentsAlike(t *testing.T) {
 		"--owner o* --since 12h": {"", "0 second runs", "0 pruned"},
 	} {
 		same(t, succeeds(t, strings.Fields("pods -q "+flags)...), want.pods)
-		contains(t, succeeds(t, strings.Fields("incidents "+flags)...), "Happened:   "+want.twice, "Harmless:   "+want.harmless)
+		check.Contains(t, succeeds(t, strings.Fields("incidents "+flags)...), "Happened:   "+want.twice, "Harmless:   "+want.harmless)
 	}
 }
 

@@ -3,6 +3,8 @@ package main
 import (
 	"strings"
 	"testing"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 func TestFlagsMayStandAnywhere(t *testing.T) {
@@ -25,6 +27,6 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 
 func TestAPodMayBeNamedLikeAFlagOrHelp(t *testing.T) {
 	newProxy(t)
-	contains(t, fails(t, "inspect", "help"), "no pod help")
-	contains(t, fails(t, "inspect", "--", "-h"), "no pod -h")
+	check.Contains(t, fails(t, "inspect", "help"), "no pod help")
+	check.Contains(t, fails(t, "inspect", "--", "-h"), "no pod -h")
 }

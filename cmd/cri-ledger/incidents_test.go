@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -33,5 +34,5 @@ Harmless:   14 pruned pods
 func TestIncidentsCountsEachPodThatAJobRetries(t *testing.T) {
 	proxy, wrong := newProxy(t), &adminpb.Incident{Uid: "u1", Kind: "wrong result", JobRetries: true}
 	proxy.change(func() { proxy.incidents = &adminpb.ListIncidentsResponse{Incidents: []*adminpb.Incident{wrong, wrong}} })
-	contains(t, succeeds(t, "incidents"), "0 second runs and 2 wrong results, which made Jobs retry 1 pod that had succeeded\n")
+	check.Contains(t, succeeds(t, "incidents"), "0 second runs and 2 wrong results, which made Jobs retry 1 pod that had succeeded\n")
 }

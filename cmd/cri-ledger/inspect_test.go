@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -60,8 +61,8 @@ Runs:
 History:
   2026-01-02T03:04:05Z  lost  container init
 `)
-	contains(t, succeeds(t, "inspect", "stuck", "-o", "json"), `"cgroupParent": "/kubepods/podu2"`, `"exitCode": 0`)
+	check.Contains(t, succeeds(t, "inspect", "stuck", "-o", "json"), `"cgroupParent": "/kubepods/podu2"`, `"exitCode": 0`)
 	same(t, fails(t, "inspect", "other"), "cri-ledger: no pod other\n")
 	same(t, succeeds(t, "inspect", "other", "--ignore-not-found"), "")
-	contains(t, succeeds(t, "inspect", "other", "--ignore-not-found", "-o", "json"), `"pod": null`)
+	check.Contains(t, succeeds(t, "inspect", "other", "--ignore-not-found", "-o", "json"), `"pod": null`)
 }

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/store"
 	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 	"github.com/cri-ledger/cri-ledger/state"
@@ -19,9 +20,9 @@ import (
 func writeLedger(t *testing.T, pods map[string][]state.Input) (path string) {
 	dir := filepath.Join(sandbox(t), "state-dir")
 	ledger, err := store.Open(dir, "machine", state.Policy{Retention: time.Hour}, zap.NewNop())
-	must(t, err)
+	check.Must(t, err)
 	for uid, steps := range pods {
-		must(t, ledger.Track(uid))
+		check.Must(t, ledger.Track(uid))
 		sandbox := state.Adopted{
 			Status: state.Status{Kind: state.Sandbox, ID: "s-" + uid, State: state.Running},
 			Pod:    &state.Identity{UID: uid, Namespace: "batch", Name: uid, Origin: state.FromAPI},
@@ -30,7 +31,7 @@ func writeLedger(t *testing.T, pods map[string][]state.Input) (path string) {
 			ledger.Step(uid, func() state.Observation { return state.Observation{} }, in)
 		}
 	}
-	must(t, ledger.Close())
+	check.Must(t, ledger.Close())
 	return filepath.Join(dir, ledgerfile.Name)
 }
 
@@ -40,18 +41,18 @@ func TestADamagedFileShowsItsGoodPods(t *testing.T) {
 		t.Errorf("a sound file got the notice: %s", stderr)
 	}
 	file, err := os.ReadFile(path)
-	must(t, err)
-	must(t, os.WriteFile(path, bytes.ReplaceAll(file, []byte("s-spoilt"), []byte("x-spoilt")), 0o600))
+	check.Must(t, err)
+	check.Must(t, os.WriteFile(path, bytes.ReplaceAll(file, []byte("s-spoilt"), []byte("x-spoilt")), 0o600))
 
 	const damage = "the record of pod spoilt fails its checksum"
 	pods := start(t, "pods", "-q").wantExit(t, 0)
 	same(t, pods.stdout.String(), "good\n")
-	contains(t, pods.stderr.String(), "only the good records", path, damage)
+	check.Contains(t, pods.stderr.String(), "only the good records", path, damage)
 
 	inspect := start(t, "inspect", "good", "-o", "json").wantExit(t, 0)
-	contains(t, inspect.stdout.String(), `"uid": "good"`)
-	contains(t, inspect.stderr.String(), damage)
-	contains(t, start(t, "inspect", "spoilt").wantExit(t, 1).stderr.String(), damage, `no pod "spoilt"`)
+	check.Contains(t, inspect.stdout.String(), `"uid": "good"`)
+	check.Contains(t, inspect.stderr.String(), damage)
+	check.Contains(t, start(t, "inspect", "spoilt").wantExit(t, 1).stderr.String(), damage, `no pod "spoilt"`)
 }
 
 // The pods are real ones, so that this fails if package state words a hold differently.
@@ -77,6 +78,6 @@ func TestTheTableShowsOnlyHoldsThatAreNews(t *testing.T) {
 			}
 		}
 	}
-	contains(t, succeeds(t, "pods", "--name", "running", "-o", "json"), "everything: a container runs")
-	contains(t, succeeds(t, "inspect", "sealed"), "Not cleaned up:\n  still running: main")
+	check.Contains(t, succeeds(t, "pods", "--name", "running", "-o", "json"), "everything: a container runs")
+	check.Contains(t, succeeds(t, "inspect", "sealed"), "Not cleaned up:\n  still running: main")
 }

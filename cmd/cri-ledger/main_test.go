@@ -10,13 +10,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
@@ -25,41 +25,16 @@ import (
 func sandbox(t *testing.T) (dir string) {
 	// t.TempDir is named for the test, and too long for a socket.
 	dir, err := os.MkdirTemp("", "cli")
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	var text strings.Builder
 	for _, key := range []string{"listen", "runtime-endpoint", "state-dir", "kubelet-root", "cni-cache-dir"} {
 		text.WriteString(key + ": " + filepath.Join(dir, key) + "\n")
 	}
-	must(t, os.WriteFile(filepath.Join(dir, "config"), []byte(text.String()), 0o600))
+	check.Must(t, os.WriteFile(filepath.Join(dir, "config"), []byte(text.String()), 0o600))
 	t.Setenv("CRI_LEDGER_CONFIG", filepath.Join(dir, "config"))
 	t.Setenv("NOTIFY_SOCKET", "")
 	return dir
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for " + what)
-		}
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%s", part, text)
-		}
-	}
 }
 
 type buffer struct {
@@ -148,7 +123,7 @@ func newProxy(t *testing.T, pods ...*adminpb.Pod) *fakeProxy {
 
 func (p *fakeProxy) start() {
 	listener, err := net.Listen("unix", p.socket)
-	must(p.t, err)
+	check.Must(p.t, err)
 	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -172,7 +147,7 @@ func (p *fakeProxy) set(pods ...*adminpb.Pod) { p.change(func() { p.pods = pods 
 // awaitLooks waits until two more calls have come, which shows that the first did not end the command.
 func (p *fakeProxy) awaitLooks() {
 	p.change(func() { p.looks = 0 })
-	eventually(p.t, "the command to look twice", func() (done bool) {
+	check.Eventually(p.t, "the command to look twice", func() (done bool) {
 		p.change(func() { done = p.looks >= 2 })
 		return done
 	})
@@ -253,14 +228,14 @@ func TestBadUsage(t *testing.T) {
 		"wait backup --timeout 30":        `--timeout: "30" is not a duration`,
 		"completion csh":                  "one of bash, zsh, fish",
 	} {
-		contains(t, fails(t, strings.Fields(args)...), want)
+		check.Contains(t, fails(t, strings.Fields(args)...), want)
 	}
 }
 
 func TestEveryCommandsHelpHasAnExample(t *testing.T) {
-	contains(t, succeeds(t), "Examples:")
+	check.Contains(t, succeeds(t), "Examples:")
 	for _, name := range cmdline.CommandNames(newApp()) {
 		_, examples, _ := strings.Cut(succeeds(t, name, "operand", "--help"), "Examples:")
-		contains(t, examples, "cri-ledger "+name)
+		check.Contains(t, examples, "cri-ledger "+name)
 	}
 }

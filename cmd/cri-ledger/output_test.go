@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -29,7 +30,7 @@ func TestControlCharactersDoNotReachTheTerminal(t *testing.T) {
 		c := start(t, args...)
 		c.exit()
 		text := c.stdout.String() + c.stderr.String()
-		contains(t, text, "é")
+		check.Contains(t, text, "é")
 		if strings.Contains(text, "\nforged") || strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Errorf("%q printed %q", args, text)
 		}
@@ -37,6 +38,6 @@ func TestControlCharactersDoNotReachTheTerminal(t *testing.T) {
 	same(t, succeeds(t, "__complete", "inspect", ""), "")
 
 	var list adminpb.ListPodsResponse
-	must(t, protojson.Unmarshal([]byte(succeeds(t, "pods", "-ojson")), &list))
+	check.Must(t, protojson.Unmarshal([]byte(succeeds(t, "pods", "-ojson")), &list))
 	same(t, list.GetPods()[0].GetName(), odd)
 }

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/output"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
@@ -31,10 +32,10 @@ UID            NAMESPACE  NAME    PHASE      EXIT  DELETED  CLEANUP  AGE  DETAIL
 u2             batch      stuck   Failed     -     yes      waiting  -    volumes: busy
 u3             shop       web     Running    -     no       -        -    -
 `)
-	contains(t, succeeds(t, "pods", "-o", "wide"), "0123456789abcdef", "2           1         -      api     spec    all done")
+	check.Contains(t, succeeds(t, "pods", "-o", "wide"), "0123456789abcdef", "2           1         -      api     spec    all done")
 	for _, heading := range output.PodHeadings(true)[3:] {
 		if heading != "AGE" && heading != "OWNER" {
-			contains(t, succeeds(t, "pods", "--help"), "\n     "+heading+" ")
+			check.Contains(t, succeeds(t, "pods", "--help"), "\n     "+heading+" ")
 		}
 	}
 }
@@ -74,7 +75,7 @@ func TestPodsDocuments(t *testing.T) {
   ]
 }
 `)
-	contains(t, succeeds(t, "pods", "-o", "yaml"), "pods:\n- active: true\n", "  uid: u3\n")
+	check.Contains(t, succeeds(t, "pods", "-o", "yaml"), "pods:\n- active: true\n", "  uid: u3\n")
 	proxy.set()
 	same(t, succeeds(t, "pods", "-o", "json"), "{\n  \"pods\": []\n}\n")
 }
@@ -104,16 +105,16 @@ func TestPodsTakesAListBeyondGRPCsDefaultLimit(t *testing.T) {
 func TestPodsSaysWhenTheProxyOnlyObserves(t *testing.T) {
 	proxy := newProxy(t, backup)
 	proxy.change(func() { proxy.mode = "observe" })
-	contains(t, start(t, "pods").wantExit(t, 0).stderr.String(), "observe mode")
+	check.Contains(t, start(t, "pods").wantExit(t, 0).stderr.String(), "observe mode")
 }
 
 func TestWatchPrintsChangesAcrossARestart(t *testing.T) {
 	proxy := newProxy(t, backup, web)
 	watch := start(t, "pods", "-q", "--watch")
-	eventually(t, "the first list", func() bool { return watch.stdout.String() != "" })
+	check.Eventually(t, "the first list", func() bool { return watch.stdout.String() != "" })
 
 	proxy.server.Stop()
-	eventually(t, "a notice", func() bool { return strings.Contains(watch.stderr.String(), "still trying") })
+	check.Eventually(t, "a notice", func() bool { return strings.Contains(watch.stderr.String(), "still trying") })
 	stopped := proto.CloneOf(web)
 	stopped.Phase = "Stopped"
 	proxy.set(backup, stuck, stopped)
@@ -143,8 +144,8 @@ func TestPodsAndInspectSayWhyAPodEndedAndWhatItWaitsFor(t *testing.T) {
 		&adminpb.Pod{Uid: "ended", Phase: "Failed", Reason: "code 137", Cause: "OOMKilled"},
 		&adminpb.Pod{Uid: "early", Terminating: &adminpb.Terminating{Since: in(-30 * time.Hour), Deadline: in(20*time.Hour + 30*time.Minute), WaitsFor: waits}},
 		&adminpb.Pod{Uid: "late", Terminating: &adminpb.Terminating{Since: in(-30 * time.Hour), Deadline: in(-20 * time.Hour), WaitsFor: waits[1:]}})
-	contains(t, succeeds(t, "pods"), "  code 137; OOMKilled\n",
+	check.Contains(t, succeeds(t, "pods"), "  code 137; OOMKilled\n",
 		"  Terminating for 30h, deadline in 20h, waits for a hook and a finalizer\n", "  Terminating for 30h, deadline 20h ago, waits for a finalizer\n")
-	contains(t, succeeds(t, "inspect", "ended"), "Cause:           OOMKilled\n")
-	contains(t, succeeds(t, "inspect", "early"), "Terminating:     since 2", "Z, deadline in 20h, at 2", "Waits for:\n  a hook\n  a finalizer\n")
+	check.Contains(t, succeeds(t, "inspect", "ended"), "Cause:           OOMKilled\n")
+	check.Contains(t, succeeds(t, "inspect", "early"), "Terminating:     since 2", "Z, deadline in 20h, at 2", "Waits for:\n  a hook\n  a finalizer\n")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
@@ -18,7 +19,7 @@ import (
 // referenceRows returns the cells of the table rows that begin with code, by the heading above them.
 func referenceRows(t *testing.T) map[string][][]string {
 	text, err := os.ReadFile("../../docs/reference.md")
-	must(t, err)
+	check.Must(t, err)
 	rows, heading := map[string][][]string{}, ""
 	for line := range strings.Lines(string(text)) {
 		if strings.HasPrefix(line, "#") {

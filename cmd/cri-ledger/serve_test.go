@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 )
@@ -28,7 +29,7 @@ func TestServeStopsAtOnceOnBadSettings(t *testing.T) {
 		"--keep-terminated-pod-volumes false":      `unexpected argument "false"`,
 		"--metrics-address " + dir + "/not-a-port": "not HOST:PORT",
 	} {
-		contains(t, fails(t, strings.Fields("serve "+args)...), want)
+		check.Contains(t, fails(t, strings.Fields("serve "+args)...), want)
 	}
 }
 
@@ -40,7 +41,7 @@ func TestSettingFlagsReachTheConfig(t *testing.T) {
 		t.Fatalf("exit code %d", code)
 	}
 	cfg, err := config.Load(given)
-	must(t, err)
+	check.Must(t, err)
 	if !cfg.KeepTerminatedPodVolumes || cfg.ReclaimGrace != 2*time.Second || cfg.Retention != 24*time.Hour {
 		t.Errorf("got %+v", cfg)
 	}
@@ -49,13 +50,13 @@ func TestSettingFlagsReachTheConfig(t *testing.T) {
 // listenAsSystemd returns a function that waits for a message, and reports whether it came in time.
 func listenAsSystemd(t *testing.T, dir string) func(message string, within time.Duration) bool {
 	conn, err := net.ListenPacket("unixgram", filepath.Join(dir, "notify"))
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	t.Setenv("NOTIFY_SOCKET", conn.LocalAddr().String())
 	t.Setenv("WATCHDOG_USEC", "100000")
 	t.Setenv("WATCHDOG_PID", "")
 	return func(message string, within time.Duration) bool {
-		must(t, conn.SetReadDeadline(time.Now().Add(within)))
+		check.Must(t, conn.SetReadDeadline(time.Now().Add(within)))
 		for buffer := make([]byte, 64); ; {
 			n, _, err := conn.ReadFrom(buffer)
 			if err != nil || string(buffer[:n]) == message {
@@ -73,14 +74,14 @@ func TestServeFeedsTheWatchdogOnlyWhileItAnswers(t *testing.T) {
 		t.Fatalf("with the runtime down, the proxy is not ready or not alive:\n%s", &proxy.stderr)
 	}
 	same(t, succeeds(t, "pods", "-q"), "")
-	contains(t, fails(t, "serve", "--listen", dir+"/second"), "holds the state directory")
+	check.Contains(t, fails(t, "serve", "--listen", dir+"/second"), "holds the state directory")
 
-	must(t, os.Remove(filepath.Join(dir, "listen")))
+	check.Must(t, os.Remove(filepath.Join(dir, "listen")))
 	failures := func() int { return strings.Count(proxy.stderr.String(), "the watchdog is not fed") }
-	eventually(t, "a failed call", func() bool { return failures() > 0 })
+	check.Eventually(t, "a failed call", func() bool { return failures() > 0 })
 	hears("nothing: this empties the queue", 50*time.Millisecond)
 	before := failures()
-	eventually(t, "two more", func() bool { return failures() >= before+2 })
+	check.Eventually(t, "two more", func() bool { return failures() >= before+2 })
 	if hears("WATCHDOG=1", 50*time.Millisecond) {
 		t.Error("the watchdog was fed though the socket is gone")
 	}
@@ -90,8 +91,8 @@ func TestServeFeedsTheWatchdogOnlyWhileItAnswers(t *testing.T) {
 	if !hears("STOPPING=1", time.Minute) {
 		t.Error("systemd was not told of the stop")
 	}
-	contains(t, start(t, "pods").wantExit(t, 0).stderr.String(), "read the ledger file in "+dir+"/state-dir")
-	contains(t, start(t, "inspect", "a").wantExit(t, 1).stderr.String(), "read the ledger file", "cri-ledger: no pod")
+	check.Contains(t, start(t, "pods").wantExit(t, 0).stderr.String(), "read the ledger file in "+dir+"/state-dir")
+	check.Contains(t, start(t, "inspect", "a").wantExit(t, 1).stderr.String(), "read the ledger file", "cri-ledger: no pod")
 }
 
 func TestLoggerDropsNothingAndAddsNoStack(t *testing.T) {

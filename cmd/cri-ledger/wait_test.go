@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	adminpb "github.com/cri-ledger/cri-ledger/proto"
 )
 
@@ -31,7 +32,7 @@ func TestWaitChecksOnce(t *testing.T) {
 func TestWaitListsWhatIsHeldAtTheTimeout(t *testing.T) {
 	newProxy(t, backup, stuck)
 	c := start(t, "wait", "--all", "--timeout", "50ms").wantExit(t, 124)
-	contains(t, c.stdout.String(), "stuck", "volumes: busy")
+	check.Contains(t, c.stdout.String(), "stuck", "volumes: busy")
 	if strings.Contains(c.stdout.String(), "backup") {
 		t.Errorf("a reclaimed pod is listed:\n%s", &c.stdout)
 	}
@@ -53,7 +54,7 @@ func TestWaitRidesOutARestart(t *testing.T) {
 	c := start(t, "wait", "--all")
 	proxy.awaitLooks()
 	proxy.server.Stop()
-	eventually(t, "a notice", func() bool { return strings.Contains(c.stderr.String(), "still trying") })
+	check.Eventually(t, "a notice", func() bool { return strings.Contains(c.stderr.String(), "still trying") })
 	proxy.start()
 	proxy.awaitLooks()
 	proxy.set(backup)
@@ -62,18 +63,18 @@ func TestWaitRidesOutARestart(t *testing.T) {
 
 func TestWaitDoesNotSucceedWithoutAnAnswer(t *testing.T) {
 	dir := sandbox(t)
-	contains(t, start(t, "wait", "--all", "--timeout", "0").wantExit(t, 124).stderr.String(), dir+"/listen")
+	check.Contains(t, start(t, "wait", "--all", "--timeout", "0").wantExit(t, 124).stderr.String(), dir+"/listen")
 
 	proxy := newProxy(t, stuck)
 	c := start(t, "wait", "stuck")
 	proxy.awaitLooks()
 	c.interrupt()
-	contains(t, c.wantExit(t, 1).stderr.String(), "interrupted")
+	check.Contains(t, c.wantExit(t, 1).stderr.String(), "interrupted")
 }
 
 func TestWaitSaysWhenNothingMatches(t *testing.T) {
 	newProxy(t, stuck)
-	contains(t, start(t, "wait", "--all", "-n", "bacth").wantExit(t, 0).stderr.String(), "no pod in the ledger matches")
+	check.Contains(t, start(t, "wait", "--all", "-n", "bacth").wantExit(t, 0).stderr.String(), "no pod in the ledger matches")
 }
 
 func TestDrainedWaitsForJustThePodsThatAreNot(t *testing.T) {
@@ -84,23 +85,23 @@ func TestDrainedWaitsForJustThePodsThatAreNot(t *testing.T) {
 	for _, p := range []*adminpb.Pod{stuck, web} {
 		proxy.set(append(stay[:2:2], p)...)
 		out := start(t, "wait", "--drained", "--timeout", "0").wantExit(t, 124).stdout.String()
-		if contains(t, out, p.GetName()); strings.Count(out, "\n") != 2 {
+		if check.Contains(t, out, p.GetName()); strings.Count(out, "\n") != 2 {
 			t.Errorf("want only %s in:\n%s", p.GetName(), out)
 		}
 	}
 
 	proxy.set(stay...)
 	proxy.change(func() { proxy.runtimeError = "no answer" })
-	contains(t, start(t, "wait", "--drained", "--timeout", "0").wantExit(t, 124).stderr.String(), "no answer")
+	check.Contains(t, start(t, "wait", "--drained", "--timeout", "0").wantExit(t, 124).stderr.String(), "no answer")
 }
 
 func TestWaitDoesNotJudgeThePodsOfAProxyThatGivesNoCodes(t *testing.T) {
 	newProxy(t, &adminpb.Pod{Uid: "u", Phase: "Succeeded", Source: "spec"})
-	contains(t, fails(t, "wait", "u", "--for", "terminal"), "systemctl reload cri-ledger")
+	check.Contains(t, fails(t, "wait", "u", "--for", "terminal"), "systemctl reload cri-ledger")
 }
 
 func TestWaitTellsAProgramWhatIsPending(t *testing.T) {
 	newProxy(t, backup, stuck)
 	same(t, succeeds(t, "wait", "backup", "-o", "json"), "{\n  \"pods\": []\n}\n")
-	contains(t, start(t, "wait", "--all", "--timeout", "0", "-o", "json").wantExit(t, 124).stdout.String(), `"name": "stuck"`)
+	check.Contains(t, start(t, "wait", "--all", "--timeout", "0", "-o", "json").wantExit(t, 124).stdout.String(), `"name": "stuck"`)
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/fakefleet"
 )
 
@@ -30,7 +31,7 @@ Harmless:   5 pruned pods
 2 of 2 nodes answered.
 `)
 	stdout, _ = r.run(0, "incidents -o json")
-	contains(t, stdout, "{\n  \"incidents\": [\n    {\n      \"node\": \"a\",\n", `"owner": "Job/pay"`, `"harmlessPrunes": 5`, `"unanswered": []`)
+	check.Contains(t, stdout, "{\n  \"incidents\": [\n    {\n      \"node\": \"a\",\n", `"owner": "Job/pay"`, `"harmlessPrunes": 5`, `"unanswered": []`)
 }
 
 func TestYAMLSaysWhatJSONDoes(t *testing.T) {
@@ -48,7 +49,7 @@ func TestYAMLSaysWhatJSONDoes(t *testing.T) {
 	}
 	same(t, cmp.Diff(documents["json"], documents["yaml"]), "")
 	stdout, _ := r.run(0, "calls")
-	contains(t, stdout, "In flight: none\n", "\n  NODE  METHOD ", "\n  a     PullImage ")
+	check.Contains(t, stdout, "In flight: none\n", "\n  NODE  METHOD ", "\n  a     PullImage ")
 }
 
 func TestDoctorShowsWhatIsWrong(t *testing.T) {
@@ -65,9 +66,9 @@ b  FAULT  disk  is full
 cri-ledger: found 1 fault
 `)
 	stdout, _ = r.run(0, "doctor --node a")
-	contains(t, stdout, "a  ok  runtime  answers")
+	check.Contains(t, stdout, "a  ok  runtime  answers")
 	stdout, _ = r.run(1, "doctor -o json")
-	contains(t, stdout, `"faults": 1`, `"node": "a"`, `"level": "fault"`)
+	check.Contains(t, stdout, `"faults": 1`, `"node": "a"`, `"level": "fault"`)
 }
 
 const backup = `{"uid": "0123456789", "namespace": "batch", "name": "backup", "phase": "Failed"}`
@@ -75,22 +76,22 @@ const backup = `{"uid": "0123456789", "namespace": "batch", "name": "backup", "p
 func TestADeletedPodIsFoundOnItsNode(t *testing.T) {
 	r := newRig(t, map[string]fakefleet.Result{"a": prints("{}"), "b": prints(`{"pod": ` + backup + `}`), "b logs": prints("\x1b[31m\xff\n"), "c": {Code: 1, Stderr: "down"}}, "a", "b", "c")
 	stdout, stderr := r.run(0, "inspect -n batch backup")
-	contains(t, stdout, "Pod:             batch/backup\n", "Node:            b\n")
-	contains(t, stderr, "no answer from c: down")
+	check.Contains(t, stdout, "Pod:             batch/backup\n", "Node:            b\n")
+	check.Contains(t, stderr, "no answer from c: down")
 	stdout, _ = r.run(0, "inspect 01234567 -o json")
-	contains(t, stdout, "{\n  \"node\": \"b\",\n  \"pod\": {")
+	check.Contains(t, stdout, "{\n  \"node\": \"b\",\n  \"pod\": {")
 	stdout, _ = r.run(0, "logs batch/backup -c main --node a,b")
 	same(t, stdout, "\x1b[31m\xff\n")
 	const search = ": cri-ledger inspect --output=json --ignore-not-found -- batch/backup"
 	r.wasAsked("a"+search, "b"+search, "b: cri-ledger logs --container=main -- 0123456789")
 
 	_, stderr = r.run(3, "inspect backup --node a,c")
-	contains(t, stderr, `no pod "default/backup" was found, but the answer is partial`)
+	check.Contains(t, stderr, `no pod "default/backup" was found, but the answer is partial`)
 	_, stderr = r.run(1, "inspect backup --node a")
-	contains(t, stderr, `no pod "default/backup" is in the ledger of 1 node`)
+	check.Contains(t, stderr, `no pod "default/backup" is in the ledger of 1 node`)
 	r.results["a"] = prints(`{"pod": {"uid": "namesake"}}`)
 	_, stderr = r.run(1, "inspect batch/backup")
-	contains(t, stderr, "namesake on a, 0123456789 on b")
+	check.Contains(t, stderr, "namesake on a, 0123456789 on b")
 }
 
 func TestALivePodIsAskedForOnlyOnItsNode(t *testing.T) {
@@ -112,12 +113,12 @@ func TestWaitSucceedsOnlyIfEveryNodeSaysSo(t *testing.T) {
 	r.wasAsked("done: cri-ledger wait --timeout=0s --output=json --drained")
 
 	stdout, stderr = r.run(124, "wait --all --for terminal --owner backup --node done,held --timeout 0")
-	contains(t, stdout, "\nheld  0123456789  batch      backup  Failed")
+	check.Contains(t, stdout, "\nheld  0123456789  batch      backup  Failed")
 	same(t, stderr, "cri-ledger: timed out after 0s: 1 pod is not terminal\n")
-	contains(t, r.asked[0], "--for=terminal --all --owner=backup")
+	check.Contains(t, r.asked[0], "--for=terminal --all --owner=backup")
 
 	r.run(124, "wait -n batch backup --node held")
-	contains(t, r.asked[1], "--for=reclaimed -- 0123456789")
+	check.Contains(t, r.asked[1], "--for=reclaimed -- 0123456789")
 	_, stderr = r.run(3, "wait --drained --node done,down")
-	contains(t, stderr, "no answer from down: timed out: the proxy does not answer")
+	check.Contains(t, stderr, "no answer from down: timed out: the proxy does not answer")
 }

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	"github.com/cri-ledger/cri-ledger/internal/fakefleet"
 )
@@ -33,7 +34,7 @@ func TestEveryPageOfALargeFleetIsAsked(t *testing.T) {
 	}
 	r.Pods[999].Status.Phase = corev1.PodRunning
 	stdout, _ := r.run(3, "incidents")
-	contains(t, stdout, "1 of 1100 nodes answered.")
+	check.Contains(t, stdout, "1 of 1100 nodes answered.")
 }
 
 func TestEachNodeThatDoesNotAnswerIsNamed(t *testing.T) {
@@ -52,8 +53,8 @@ func TestEachNodeThatDoesNotAnswerIsNamed(t *testing.T) {
 	r.Nodes = append(r.Nodes, metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "bare"}})
 
 	stdout, stderr := r.run(3, "incidents")
-	contains(t, stdout, "1 of 9 nodes answered.")
-	contains(t, stderr, "on stale: read the ledger file\n", "no answer from cut: its answer is cut short", "no answer from empty: its answer is cut short",
+	check.Contains(t, stdout, "1 of 9 nodes answered.")
+	check.Contains(t, stderr, "on stale: read the ledger file\n", "no answer from cut: its answer is cut short", "no answer from empty: its answer is cut short",
 		`no answer from down: the proxy does not answer\x1b[2J`, "no answer from killed: command terminated with exit code 137",
 		"no answer from bare, pending: no pod of", "no answer from denied1, denied2: ", `pods "POD" is forbidden`, "8 of 9 nodes did not answer")
 
@@ -73,7 +74,7 @@ func TestANodeThatHangsIsGivenUp(t *testing.T) {
 	r := newRig(t, map[string]fakefleet.Result{"a": {HangsAtOnce: true}, "b": {Stdout: "{}", HangsLater: true}}, "a", "b")
 	stdout, stderr := r.run(3, "pods --request-timeout 1s")
 	same(t, stdout, "No pod matches.\n0 of 2 nodes answered.\n")
-	contains(t, stderr, "no answer from a, b: timed out after --request-timeout, which is 1s")
+	check.Contains(t, stderr, "no answer from a, b: timed out after --request-timeout, which is 1s")
 }
 
 // interrupter ends the command at its first line of progress.
@@ -105,11 +106,11 @@ func TestOnlyTheDaemonSetAnswers(t *testing.T) {
 	r := newRig(t, map[string]fakefleet.Result{"a": prints("{}"), "b": prints("{}")}, "a", "b")
 	r.Add("a", nil).Namespace, r.Nodes = "tenant", r.Nodes[:2]
 	_, stderr := r.run(1, "incidents")
-	contains(t, stderr, "choose with --ledger-namespace: agents, tenant")
+	check.Contains(t, stderr, "choose with --ledger-namespace: agents, tenant")
 	r.wasAsked()
 	r.run(0, "incidents --ledger-namespace agents")
 
 	r.Pods = nil
 	_, stderr = r.run(1, "incidents")
-	contains(t, stderr, "install or upgrade cri-ledger's DaemonSet")
+	check.Contains(t, stderr, "install or upgrade cri-ledger's DaemonSet")
 }

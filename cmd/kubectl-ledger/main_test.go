@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/cmdline"
 	"github.com/cri-ledger/cri-ledger/internal/fakefleet"
 )
@@ -78,15 +79,6 @@ func same(t *testing.T, got, want string) {
 	}
 }
 
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%s", part, text)
-		}
-	}
-}
-
 func TestBadUsageAsksNoNode(t *testing.T) {
 	r := newRig(t, nil, "a")
 	for line, want := range map[string]string{
@@ -106,7 +98,7 @@ func TestBadUsageAsksNoNode(t *testing.T) {
 		"wait web --owner web":          "--owner needs --all",
 	} {
 		_, stderr := r.run(1, line)
-		contains(t, stderr, want)
+		check.Contains(t, stderr, want)
 		r.wasAsked()
 	}
 }
@@ -118,10 +110,10 @@ func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 	}
 	for _, command := range newApp().VisibleCommands() {
 		stdout, _ := newRig(t, nil).run(0, command.Name+" --help")
-		contains(t, stdout, "Examples:", "kubectl ledger "+command.Name)
-		contains(t, string(manual), "`"+command.Name)
+		check.Contains(t, stdout, "Examples:", "kubectl ledger "+command.Name)
+		check.Contains(t, string(manual), "`"+command.Name)
 		for _, flag := range command.VisibleFlags() {
-			contains(t, string(manual), "`--"+flag.Names()[0])
+			check.Contains(t, string(manual), "`--"+flag.Names()[0])
 		}
 	}
 }

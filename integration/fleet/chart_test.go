@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/cri-ledger/cri-ledger/integration/programs"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 const chart = "../../packaging/helm/cri-ledger"
@@ -26,15 +27,6 @@ func render(t *testing.T, values string) (string, error) {
 	cmd.Stdin = strings.NewReader(values)
 	out, err := cmd.CombinedOutput()
 	return string(out), err
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%s", part, text)
-		}
-	}
 }
 
 func TestTheChartMakesOnlyWhatItsValuesNeed(t *testing.T) {
@@ -62,7 +54,7 @@ func TestTheChartPassesSettingsAsTheyAre(t *testing.T) {
 	if err != nil {
 		t.Fatal(err, out)
 	}
-	contains(t, out, `value: "off"`, `"--keep-logs-total=268435456"`, `"--pod-events=false"`, `"--state-dir=/a b/$$(MODE)\""`)
+	check.Contains(t, out, `value: "off"`, `"--keep-logs-total=268435456"`, `"--pod-events=false"`, `"--state-dir=/a b/$$(MODE)\""`)
 }
 
 func TestTheChartRefusesBadValues(t *testing.T) {

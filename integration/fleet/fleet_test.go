@@ -19,6 +19,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/release"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 const (
@@ -146,7 +147,7 @@ func (f *fleet) checkRights(w node.Worker) {
 		{f.workers[0].Name, `{"spec": {"taints": []}}`, "may change only its own node"},
 	} {
 		_, err := client.CoreV1().Nodes().Patch(f.t.Context(), c.node, types.MergePatchType, []byte(c.patch), metav1.PatchOptions{})
-		contains(f.t, fmt.Sprint(err), c.refusal)
+		check.Contains(f.t, fmt.Sprint(err), c.refusal)
 	}
 }
 
@@ -180,7 +181,7 @@ func (f *fleet) secondRun() {
 	if f.t.Log(alerts); len(alerts) != 1 || alerts[0]["alertname"] != "CriLedgerIncident" || alerts[0]["instance"] != w.Name {
 		f.t.Errorf("want only the alert for the incident on %s", w.Name)
 	}
-	contains(f.t, f.follow("See what it would save"), w.Name, "default/"+pod, "Job/pay", "second run", "3 of 3 nodes answered")
+	check.Contains(f.t, f.follow("See what it would save"), w.Name, "default/"+pod, "Job/pay", "second run", "3 of 3 nodes answered")
 	f.checkDashboard()
 	f.Stop("prometheus")
 }
@@ -195,7 +196,7 @@ func (f *fleet) upgradePastABadNode() {
 	if out, err := f.try("kubectl -n kube-system wait daemonset/cri-ledger --timeout 30s --for jsonpath={.status.updatedNumberScheduled}=2"); err == nil || !strings.Contains(out, "timed out") {
 		f.t.Errorf("the rollout went on:\n%s", out)
 	}
-	contains(f.t, f.run("kubectl -n kube-system get daemonset/cri-ledger -o jsonpath='{.status.updatedNumberScheduled} new, {.status.numberReady} Ready'"), "1 new, 2 Ready")
+	check.Contains(f.t, f.run("kubectl -n kube-system get daemonset/cri-ledger -o jsonpath='{.status.updatedNumberScheduled} new, {.status.numberReady} Ready'"), "1 new, 2 Ready")
 	f.everyNode("rm /usr/bin/cri-ledger; "+doctor, release.Old+" runs in enforce mode")
 	f.run("kubectl -n kube-system delete pod " + bad + "; " + wait)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/programs"
 	"github.com/cri-ledger/cri-ledger/integration/release"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 const (
@@ -124,6 +125,6 @@ func (f *fleet) awaitLogLine(words string) (pod string) {
 func (f *fleet) everyNode(script string, parts ...string) {
 	f.t.Helper()
 	for _, w := range f.workers {
-		contains(f.t, w.Name+":\n"+w.Run("sh", "-ec", script), parts...)
+		check.Contains(f.t, w.Name+":\n"+w.Run("sh", "-ec", script), parts...)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 const (
@@ -50,7 +51,7 @@ func (h *host) fails(script string, words ...string) {
 	if err == nil {
 		h.t.Fatalf("%s succeeded:\n%s", script, out)
 	}
-	contains(h.t, out, words...)
+	check.Contains(h.t, out, words...)
 	same(h.t, "the set-up", h.setUp(), before)
 }
 
@@ -116,7 +117,7 @@ func endpointInTheUnit(h *host) {
 	h.replacing(kubeletConfig, strings.Replace(h.ReadFile(kubeletConfig), "containerRuntimeEndpoint", "#", 1))
 	h.restartKubelet()
 	files := h.kubeletFiles()
-	contains(h.t, h.follow("Enable"), "edit "+kubeletService, "goes through the proxy")
+	check.Contains(h.t, h.follow("Enable"), "edit "+kubeletService, "goes through the proxy")
 	h.follow("Roll back")
 	same(h.t, "the kubelet's files", h.kubeletFiles(), files)
 }
@@ -126,7 +127,7 @@ func disableAfterEdits(h *host) {
 	h.WriteFile(kubeletConfig, h.ReadFile(kubeletConfig)+"maxPods: 50\n")
 	h.Run("systemctl", "stop", "cri-ledger.socket", "cri-ledger")
 	h.follow("Roll back")
-	contains(h.t, h.ReadFile(kubeletConfig), "maxPods: 50", h.RuntimeSocket())
+	check.Contains(h.t, h.ReadFile(kubeletConfig), "maxPods: 50", h.RuntimeSocket())
 	h.awaitKubelet()
-	contains(h.t, h.Run("cri-ledger", "disable"), "already done")
+	check.Contains(h.t, h.Run("cri-ledger", "disable"), "already done")
 }

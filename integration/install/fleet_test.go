@@ -8,6 +8,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/programs"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // crane and containerd take a registry on the loopback for one without TLS.
@@ -36,17 +37,17 @@ func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
 	h.follow("Push the image", "Copy the files")
 	same(t, "the proxy once its files are there", h.property("cri-ledger", "ActiveState"), "inactive")
 	h.follow("Enable a fleet")
-	contains(t, h.doctor(), oldVersion+" runs in observe mode", "goes through the proxy", "api-server is synced")
+	check.Contains(t, h.doctor(), oldVersion+" runs in observe mode", "goes through the proxy", "api-server is synced")
 	kubelet := h.property("kubelet", "MainPID")
 	h.follow("Enforce on a fleet")
 	h.version = newVersion
 	h.follow("Push the image", "Copy the files")
-	contains(t, h.doctor(), newVersion+" runs in enforce mode")
+	check.Contains(t, h.doctor(), newVersion+" runs in enforce mode")
 
 	t.Log("the commands work in the pod as on the node")
 	inPod := []string{"kubectl", "-n", "kube-system", "exec", "daemonset/cri-ledger", "-c", "cri-ledger", "--", "cri-ledger"}
-	contains(t, h.Run(append(inPod, "doctor", "-o", "json")...), `"faults": 0`, "goes through the proxy")
-	contains(t, h.Run(append(inPod, "pods", "--name", "^job$")...), "Succeeded")
+	check.Contains(t, h.Run(append(inPod, "doctor", "-o", "json")...), `"faults": 0`, "goes through the proxy")
+	check.Contains(t, h.Run(append(inPod, "pods", "--name", "^job$")...), "Succeeded")
 	if _, err := h.Try(append(inPod, "wait", "server", "--timeout", "0")...); err == nil || !strings.Contains(err.Error(), "exit status 124") {
 		t.Errorf("wait should time out with code 124: %v", err)
 	}
@@ -67,7 +68,7 @@ func TestFleetGuideOnAKubeadmWorker(t *testing.T) {
 
 	t.Log("deleting the DaemonSet changes nothing")
 	daemonSet("delete", "daemonset/cri-ledger", "--cascade=foreground")
-	contains(t, h.doctor(), "enforce mode", "goes through the proxy")
+	check.Contains(t, h.doctor(), "enforce mode", "goes through the proxy")
 	same(t, "the kubelet's process since it was enabled", h.property("kubelet", "MainPID"), kubelet)
 
 	h.follow("Copy the files", "Roll a fleet back")

@@ -12,6 +12,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // runPods starts pods of each kind. The check that it returns fails if any was disturbed, or the node was not Ready throughout.
@@ -39,31 +40,31 @@ func TestGuideOnAKubeadmWorkerRestartsNothing(t *testing.T) {
 	h := newHost(t, kubeadm)
 	undisturbed, files := h.runPods(), h.kubeletFiles()
 
-	contains(t, h.follow("Install"), "+ kubeconfig: /etc/kubernetes/kubelet.conf", "+ mode: observe", "edit "+ownDropIn, "nothing was changed")
+	check.Contains(t, h.follow("Install"), "+ kubeconfig: /etc/kubernetes/kubelet.conf", "+ mode: observe", "edit "+ownDropIn, "nothing was changed")
 	same(t, "the proxy after a dry run", h.property("cri-ledger", "ActiveState"), "inactive")
 	same(t, "the kubelet's files after a dry run", h.kubeletFiles(), files)
 	h.Run("ls", "/usr/share/doc/cri-ledger/install.md", "/usr/share/doc/cri-ledger/LICENSE", "/usr/share/cri-ledger/alerts.yaml")
-	contains(t, h.Run("bash", "-c", `. /usr/share/bash-completion/completions/cri-ledger
+	check.Contains(t, h.Run("bash", "-c", `. /usr/share/bash-completion/completions/cri-ledger
 		complete -p cri-ledger; cri-ledger __complete doc`), "__start_cri-ledger", "doctor")
-	contains(t, h.doctor(), "not running", "goes straight to", "driver systemd", "set kubeconfig: /etc/kubernetes/kubelet.conf")
+	check.Contains(t, h.doctor(), "not running", "goes straight to", "driver systemd", "set kubeconfig: /etc/kubernetes/kubelet.conf")
 
-	contains(t, h.follow("Enable"), "runs in observe mode", "goes through the proxy", "api-server is synced")
-	contains(t, h.Run("cat", "/proc/"+h.property("kubelet", "MainPID")+"/cmdline"), "--max-pods=50", h.ProxySocket())
-	contains(t, h.follow("See what it would save"), "0 second runs", "static-testnode")
+	check.Contains(t, h.follow("Enable"), "runs in observe mode", "goes through the proxy", "api-server is synced")
+	check.Contains(t, h.Run("cat", "/proc/"+h.property("kubelet", "MainPID")+"/cmdline"), "--max-pods=50", h.ProxySocket())
+	check.Contains(t, h.follow("See what it would save"), "0 second runs", "static-testnode")
 	enabled := h.property("kubelet", "MainPID")
-	contains(t, h.follow("Enforce"), oldVersion+" runs in enforce mode")
-	contains(t, h.Run("cri-ledger", "enable"), "already done", "enforce mode")
+	check.Contains(t, h.follow("Enforce"), oldVersion+" runs in enforce mode")
+	check.Contains(t, h.Run("cri-ledger", "enable"), "already done", "enforce mode")
 	same(t, "the kubelet's process after a change of mode", h.property("kubelet", "MainPID"), enabled)
 
 	kubelet, socket := h.property("kubelet", "MainPID"), h.Run("stat", "--dereference", "--format=%i %a %U", h.ProxySocket())
 	h.version = newVersion
-	contains(t, h.follow("Upgrade"), newVersion+" runs in enforce mode", "goes through the proxy")
+	check.Contains(t, h.follow("Upgrade"), newVersion+" runs in enforce mode", "goes through the proxy")
 	same(t, "the kubelet's process after an upgrade", h.property("kubelet", "MainPID"), kubelet)
 	same(t, "the socket after an upgrade", h.Run("stat", "--dereference", "--format=%i", h.ProxySocket())+" 600 root", socket)
-	contains(t, h.Run("cri-ledger", "inspect", "job"), "Succeeded", "api-server")
+	check.Contains(t, h.Run("cri-ledger", "inspect", "job"), "Succeeded", "api-server")
 
 	h.refusesRemoval(ownDropIn)
-	contains(t, h.follow("Roll back"), "no finished pod loses its protection")
+	check.Contains(t, h.follow("Roll back"), "no finished pod loses its protection")
 	same(t, "the kubelet's files", h.kubeletFiles(), files)
 	h.follow("Remove")
 	h.Run("dpkg", "--purge", "cri-ledger")
@@ -88,26 +89,26 @@ func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
 	h.AwaitRuns(2, observed...)
 	metrics, err := h.Get("http://127.0.0.1:9464/metrics")
 	h.Must(err)
-	contains(t, string(metrics), `cri_ledger_decisions_total{decision="refused"} 3`+"\n")
+	check.Contains(t, string(metrics), `cri_ledger_decisions_total{decision="refused"} 3`+"\n")
 	if !regexp.MustCompile(`decisions_total{decision="lost"} [1-9]`).Match(metrics) {
 		t.Errorf("no lost evidence is counted:\n%s", metrics)
 	}
-	contains(t, string(metrics), `cri_ledger_incidents_total{kind="second_run",outcome="happened"} 3`+"\n", "cri_ledger_kubelet_bypassing 0\n")
+	check.Contains(t, string(metrics), `cri_ledger_incidents_total{kind="second_run",outcome="happened"} 3`+"\n", "cri_ledger_kubelet_bypassing 0\n")
 	manualKnowsMetrics(t, string(metrics))
 
 	h.follow("Enforce")
 	protected := h.finishPruneAndRestart("protected")
 	same(t, "runs in enforce mode", h.runs(protected...), "1 1 1")
-	contains(t, h.follow("See what it would save"), "Prevented:  3 second runs", "Happened:   3 second runs")
+	check.Contains(t, h.follow("See what it would save"), "Prevented:  3 second runs", "Happened:   3 second runs")
 
 	for _, command := range []string{"pods", "doctor"} {
 		out, _ := h.try("setpriv --reuid=65534 --regid=65534 --clear-groups cri-ledger " + command)
-		contains(t, out, "no permission to use /run/cri-ledger/cri-ledger.sock", "as root")
+		check.Contains(t, out, "no permission to use /run/cri-ledger/cri-ledger.sock", "as root")
 	}
 	h.Run("systemctl", "stop", "cri-ledger.socket")
 	out, err := h.try("cri-ledger pods; cri-ledger inspect protected-bad-testnode -o json")
 	h.Must(err)
-	contains(t, out, "read the ledger file in "+node.StateDir, "protected-good", `"exitCode": 3`, `"lost": true`)
+	check.Contains(t, out, "read the ledger file in "+node.StateDir, "protected-good", `"exitCode": 3`, `"lost": true`)
 	h.Run("sh", "-ec", "systemctl start cri-ledger; cri-ledger doctor")
 
 	// Edited back but not restarted, the kubelet still needs the proxy.
@@ -117,7 +118,7 @@ func TestGuideOnAStandaloneNodeObservesThenProtects(t *testing.T) {
 	h.refusesRemoval("a kubelet is calling the proxy")
 	h.WriteFile(kubeletConfig, pointed)
 	h.WriteFile(ownDropIn, dropIn)
-	contains(t, h.follow("Roll back"), "lose their protection", "protected-good-testnode", "may run again at once")
+	check.Contains(t, h.follow("Roll back"), "lose their protection", "protected-good-testnode", "may run again at once")
 	same(t, "the kubelet's files", h.kubeletFiles(), files)
 	h.AwaitRuns(2, protected...)
 

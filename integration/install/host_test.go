@@ -7,11 +7,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/release"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 const checkout = "../.."
@@ -111,7 +111,7 @@ func (h *host) refusesRemoval(why string) {
 	if err == nil || !h.Succeeds("systemctl", "is-active", "cri-ledger") {
 		h.t.Fatalf("the proxy was taken from under the kubelet:\n%s", out)
 	}
-	contains(h.t, out, why, "Point the kubelet back")
+	check.Contains(h.t, out, why, "Point the kubelet back")
 }
 
 func (h *host) doctor() string {
@@ -138,15 +138,6 @@ func (h *host) awaitKubelet() {
 func (h *host) property(unit, name string) string {
 	h.t.Helper()
 	return h.Run("systemctl", "show", "--value", "--property", name, unit)
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%s", part, text)
-		}
-	}
 }
 
 func same(t *testing.T, what, got, want string) {

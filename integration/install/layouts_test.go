@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 const kubeletCommand = node.Bin + "/kubelet --node-ip=" + node.IP + " --config=" + kubeletConfig
@@ -40,8 +41,8 @@ func TestEnableWhereSystemdReadsNoLocalUnits(t *testing.T) {
 	h.InstallService("")
 	h.startStandalone(node.Units+"/kubelet.service", kubeadmUnit)
 
-	contains(t, h.Run(node.ServiceProgram, "enable"), "edit "+node.Units+"/kubelet.service.d/", "done: the kubelet goes through the proxy")
-	contains(t, h.Run(node.ServiceProgram, "disable"), "done: the node does not use the proxy")
+	check.Contains(t, h.Run(node.ServiceProgram, "enable"), "edit "+node.Units+"/kubelet.service.d/", "done: the kubelet goes through the proxy")
+	check.Contains(t, h.Run(node.ServiceProgram, "disable"), "done: the node does not use the proxy")
 	same(t, "the kubelet's drop-ins", h.property("kubelet", "DropInPaths"), "")
 }
 
@@ -53,21 +54,21 @@ func (h *host) boot(files map[string]string) (cmdline string) {
 	}
 	h.Run("systemctl", "daemon-reload")
 	h.restartKubelet()
-	contains(h.t, h.doctor(), "goes through the proxy", "enforce mode")
+	check.Contains(h.t, h.doctor(), "goes through the proxy", "enforce mode")
 	return h.Run("cat", "/proc/"+h.property("kubelet", "MainPID")+"/cmdline")
 }
 
 func machineImage(h *host, _ string) {
 	h.Run("sh", "-ec", "systemctl stop kubelet; rm "+kubeletService+"; systemctl daemon-reload")
 	withNoSystemd := "unshare --mount sh -ec 'mount -t tmpfs tmpfs /run/systemd; cri-ledger enable --mode enforce'"
-	contains(h.t, h.Run("sh", "-c", withNoSystemd), "no kubelet runs, and the next will go through the proxy")
+	check.Contains(h.t, h.Run("sh", "-c", withNoSystemd), "no kubelet runs, and the next will go through the proxy")
 	h.Run("systemctl", "daemon-reload")
-	contains(h.t, h.Run("cri-ledger", "enable"), "start cri-ledger.socket", "in enforce mode")
+	check.Contains(h.t, h.Run("cri-ledger", "enable"), "start cri-ledger.socket", "in enforce mode")
 	if h.Exists(node.StateDir) {
 		h.t.Error("the image has a ledger")
 	}
 	h.boot(map[string]string{kubeletService: "[Service]\nExecStart=" + kubeletCommand + " --root-dir=/var/lib/other-kubelet\n"})
-	contains(h.t, h.ReadFile(node.ServiceSettings), "kubelet-root: /var/lib/other-kubelet", "runtime-endpoint: "+h.RuntimeSocket())
+	check.Contains(h.t, h.ReadFile(node.ServiceSettings), "kubelet-root: /var/lib/other-kubelet", "runtime-endpoint: "+h.RuntimeSocket())
 }
 
 func rewrittenByEKS(h *host, stock string) {
@@ -77,7 +78,7 @@ func rewrittenByEKS(h *host, stock string) {
 		kubeletConfig:                  stock,
 	}
 	h.boot(files)
-	contains(h.t, h.ReadFile(node.ServiceSettings), "node-name: ip-1", "kubelet-root: /var/lib/kubelet")
+	check.Contains(h.t, h.ReadFile(node.ServiceSettings), "node-name: ip-1", "kubelet-root: /var/lib/kubelet")
 	for path, text := range files {
 		same(h.t, path, h.ReadFile(path), text)
 	}
@@ -88,7 +89,7 @@ func rewrittenByGCE(h *host, _ string) {
 		kubeletService:         "[Service]\nEnvironmentFile=/etc/default/kubelet\nExecStart=" + kubeletCommand + " $KUBELET_OPTS\n",
 		"/etc/default/kubelet": `KUBELET_OPTS="--node-labels=\"a=b\" --container-runtime-endpoint=unix://` + h.RuntimeSocket() + "\"\n",
 	})
-	contains(h.t, cmdline, "--node-labels=a=b")
+	check.Contains(h.t, cmdline, "--node-labels=a=b")
 	h.Run("rm", "/etc/default/kubelet")
 }
 
@@ -120,11 +121,11 @@ func earlierRelease(h *host, _ string) {
 	}
 	asItLeftThem()
 	kubelet := h.property("kubelet", "MainPID")
-	contains(h.t, h.Run("cri-ledger", "enable"), "remove /etc/default/kubelet", "in enforce mode")
+	check.Contains(h.t, h.Run("cri-ledger", "enable"), "remove /etc/default/kubelet", "in enforce mode")
 	same(h.t, "the kubelet's process", h.property("kubelet", "MainPID"), kubelet)
 
 	asItLeftThem()
-	contains(h.t, h.Run("cri-ledger", "disable", "--force"), "remove /etc/default/kubelet", "done: the node does not use the proxy")
+	check.Contains(h.t, h.Run("cri-ledger", "disable", "--force"), "remove /etc/default/kubelet", "done: the node does not use the proxy")
 	if h.Exists(backup) {
 		h.t.Error("the backup is left")
 	}

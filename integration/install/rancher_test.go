@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // Neither k3s nor RKE2 can be had from the project's sources of programs. A script stands in for each, under
@@ -38,12 +39,12 @@ func TestEnableOnK3sAndRKE2(t *testing.T) {
 			defer h.Run("systemctl", "stop", unit)
 			h.awaitKubelet()
 
-			contains(t, h.Run("cri-ledger", "enable"), "edit "+dir+"/config.yaml.d/zz-cri-ledger.yaml", "+ kubelet-arg+:", "restart "+unit, "done: the kubelet goes through the proxy")
-			contains(t, h.ReadFile(node.ServiceSettings), "runtime-endpoint: /run/k3s/containerd/containerd.sock", "node-name: worker",
+			check.Contains(t, h.Run("cri-ledger", "enable"), "edit "+dir+"/config.yaml.d/zz-cri-ledger.yaml", "+ kubelet-arg+:", "restart "+unit, "done: the kubelet goes through the proxy")
+			check.Contains(t, h.ReadFile(node.ServiceSettings), "runtime-endpoint: /run/k3s/containerd/containerd.sock", "node-name: worker",
 				"kubelet-root: /var/lib/kubelet-"+name, "kubeconfig: /var/lib/rancher/"+name+"/agent/kubelet.kubeconfig")
-			contains(t, h.Run("cri-ledger", "enable"), "already done")
+			check.Contains(t, h.Run("cri-ledger", "enable"), "already done")
 			h.refusesRemoval(dir)
-			contains(t, h.Run("cri-ledger", "disable"), "restart "+unit, "done: the node does not use the proxy")
+			check.Contains(t, h.Run("cri-ledger", "disable"), "restart "+unit, "done: the node does not use the proxy")
 			same(t, "the files", strings.Join(strings.Fields(h.Run("find", dir, "-type", "f")), " "), dir+"/config.yaml")
 			h.Run("rm", node.ServiceSettings)
 		})

@@ -11,6 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 func TestUnits(t *testing.T) {
@@ -112,7 +113,7 @@ func watchdog(h *host) {
 	same(h.t, "the proxy's process after the runtime's outage", h.property("cri-ledger", "MainPID"), pid)
 
 	h.kill("STOP")
-	contains(h.t, h.Run("journalctl", "--no-pager", "_PID=1"), "Watchdog timeout")
+	check.Contains(h.t, h.Run("journalctl", "--no-pager", "_PID=1"), "Watchdog timeout")
 }
 
 func callsWait(h *host) {

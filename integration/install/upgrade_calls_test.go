@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // relayingRelease has a reload, at which it keeps its own calls and takes over none.
@@ -31,14 +32,14 @@ func TestUpgradeAndGoingBackCutNoCall(t *testing.T) {
 		logged, old := len(kubeletLog()), h.property("cri-ledger", "MainPID")
 		finish := h.putCallsInFlight(change.name)
 		h.version = change.version
-		contains(t, h.follow("Upgrade"), change.version+" runs in enforce mode", "goes through the proxy")
+		check.Contains(t, h.follow("Upgrade"), change.version+" runs in enforce mode", "goes through the proxy")
 		h.Create(node.NewPod(change.name, corev1.RestartPolicyNever, "true"))
 		h.AwaitPhase(corev1.PodSucceeded, change.name)
 		finish()
 
 		h.Await("the old process to end", func() bool { return !h.Exists("/proc/" + old) })
 		log := kubeletLog()[logged:]
-		contains(t, log, "default/"+change.name)
+		check.Contains(t, log, "default/"+change.name)
 		// The kubelet asks about records that it has just removed.
 		failures := slices.DeleteFunc(failedCall.FindAllString(log, -1), func(line string) bool { return strings.Contains(line, "code = NotFound") })
 		same(t, change.name+": the kubelet's calls that failed", strings.Join(failures, "\n"), "")
@@ -46,13 +47,13 @@ func TestUpgradeAndGoingBackCutNoCall(t *testing.T) {
 	same(t, "systemd's id of the service's start", h.property("cri-ledger", "InvocationID"), invocation)
 
 	t.Log("each release takes over the other's way to point the kubelet")
-	contains(t, h.Run("cri-ledger", "enable"), "edit "+ownDropIn)
+	check.Contains(t, h.Run("cri-ledger", "enable"), "edit "+ownDropIn)
 	h.restartKubelet()
-	contains(t, h.doctor(), newVersion+" runs in enforce mode", "goes through the proxy")
+	check.Contains(t, h.doctor(), newVersion+" runs in enforce mode", "goes through the proxy")
 	h.version = releasedVersion
 	h.follow("Upgrade", "Downgrade")
 	h.restartKubelet()
-	contains(t, h.doctor(), releasedVersion+" runs in enforce mode", "goes through the proxy")
+	check.Contains(t, h.doctor(), releasedVersion+" runs in enforce mode", "goes through the proxy")
 }
 
 var failedCall = regexp.MustCompile(`.*from (runtime|image) service failed.*`)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cri-ledger/cri-ledger/integration/node"
 	"github.com/cri-ledger/cri-ledger/integration/release"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // A released commit is given a version that sorts before those of the checkout.
@@ -47,7 +48,7 @@ func upgradeAndGoBack(t *testing.T, commit string) {
 	h.version = releasedVersion
 	out, err := h.try(fmt.Sprintf(byHand, h.ProxySocket()))
 	h.Must(err)
-	contains(t, out, releasedVersion+" runs in enforce mode")
+	check.Contains(t, out, releasedVersion+" runs in enforce mode")
 
 	database := node.NewPod("database", corev1.RestartPolicyAlways, fmt.Sprintf("trap '%s; %s; %s; exit 0' TERM; %s; sleep 1000 & wait",
 		node.Note("database", "signalled"), node.Gate("flushed"), node.Note("database", "clean"), node.Note("database", "up")))
@@ -68,10 +69,10 @@ func upgradeAndGoBack(t *testing.T, commit string) {
 	changeTo := func(version, newPod string) {
 		t.Helper()
 		h.version = version
-		contains(t, h.follow("Upgrade"), version+" runs in enforce mode", "goes through the proxy")
+		check.Contains(t, h.follow("Upgrade"), version+" runs in enforce mode", "goes through the proxy")
 		h.Create(node.NewPod(newPod, corev1.RestartPolicyNever, "true"))
 		h.AwaitPhase(corev1.PodSucceeded, newPod)
-		contains(t, h.Run("cri-ledger", "inspect", "job", "-o", "json"), "Succeeded", `"lost": true`)
+		check.Contains(t, h.Run("cri-ledger", "inspect", "job", "-o", "json"), "Succeeded", `"lost": true`)
 		same(t, "the containers under "+version, h.containers(), containers)
 		same(t, "the kubelet's process under "+version, h.property("kubelet", "MainPID"), kubelet)
 	}
@@ -96,5 +97,5 @@ func upgradeAndGoBack(t *testing.T, commit string) {
 	t.Log("disable takes out what was set up by hand")
 	changeTo(newVersion, "before-disabling")
 	h.follow("Roll back", "Remove")
-	contains(t, h.ReadFile("/etc/default/kubelet"), h.RuntimeSocket())
+	check.Contains(t, h.ReadFile("/etc/default/kubelet"), h.RuntimeSocket())
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -32,27 +33,20 @@ type bundle struct {
 	dir, id string
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newBundle(t *testing.T, id string) bundle {
 	root := filepath.Join(t.TempDir(), namespace)
 	return bundle{&Bundles{roots: map[string]bool{root: true}}, t, filepath.Join(root, id), id}
 }
 
 func (b bundle) write(name, text string) {
-	must(b.t, os.MkdirAll(filepath.Dir(filepath.Join(b.dir, name)), 0o755))
-	must(b.t, os.WriteFile(filepath.Join(b.dir, name), []byte(text), 0o644))
+	check.Must(b.t, os.MkdirAll(filepath.Dir(filepath.Join(b.dir, name)), 0o755))
+	check.Must(b.t, os.WriteFile(filepath.Join(b.dir, name), []byte(text), 0o644))
 }
 
 // listen returns the socket of a shim, which hangs unless it is served.
 func (b bundle) listen() net.Listener {
 	listener, err := net.Listen("unix", fmt.Sprintf("@%d/%s", os.Getpid(), b.t.Name()))
-	must(b.t, err)
+	check.Must(b.t, err)
 	b.t.Cleanup(func() { _ = listener.Close() })
 	b.write("address", "unix://"+listener.Addr().String())
 	return listener
@@ -65,7 +59,7 @@ func (b bundle) serve(version string, code uint32) {
 
 func (b bundle) serveWait(version string, reply *task.WaitResponse, failure error) {
 	server, err := ttrpc.NewServer()
-	must(b.t, err)
+	check.Must(b.t, err)
 	server.Register("containerd.task."+version+".Task", map[string]ttrpc.Method{"Wait": func(context.Context, func(any) error) (any, error) {
 		return reply, failure
 	}})
@@ -76,7 +70,7 @@ func (b bundle) serveWait(version string, reply *task.WaitResponse, failure erro
 // run starts the bundle's process, which stays a zombie until the test ends.
 func (b bundle) run(script string) {
 	cmd := exec.Command("sh", "-c", script)
-	must(b.t, cmd.Start())
+	check.Must(b.t, cmd.Start())
 	b.t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	b.write("init.pid", fmt.Sprint(cmd.Process.Pid))
 }
@@ -135,7 +129,7 @@ func TestAZombieTellsWhatItsShimHasForgotten(t *testing.T) {
 
 func TestAnExitUnderADeadShimTellsNothing(t *testing.T) {
 	b := newBundle(t, ownID)
-	must(t, b.listen().Close())
+	check.Must(t, b.listen().Close())
 	b.run("exit 0")
 	if got, err := b.Wait(t.Context(), b.id, true); err == nil {
 		t.Errorf("got %+v", got)

@@ -22,15 +22,9 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // runtime answers an ExecSync, once it is released, with as many bytes as its timeout says.
 type runtime struct {
@@ -98,7 +92,7 @@ func (l freezableListener) Accept() (net.Conn, error) {
 
 func newNode(t *testing.T) *node {
 	dir, err := os.MkdirTemp("", "resume") // t.TempDir is too long for a socket
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	n := &node{
 		t: t, dir: dir, reads: make(chan struct{}, 8), lost: make(chan state.Trace, 8),
@@ -107,13 +101,13 @@ func newNode(t *testing.T) *node {
 	server := grpc.NewServer()
 	runtimeapi.RegisterRuntimeServiceServer(server, n.runtime)
 	listener, err := net.Listen("unix", filepath.Join(dir, "runtime"))
-	must(t, err)
+	check.Must(t, err)
 	go func() { _ = server.Serve(freezableListener{listener, &n.runtimeRuns}) }()
 	n.stopRuntime = server.Stop
 	t.Cleanup(server.Stop)
 
 	n.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(dir, "proxy")})
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = n.listener.Close() })
 	n.start(nil)
 	go n.accept()
@@ -122,7 +116,7 @@ func newNode(t *testing.T) *node {
 			conn, err := net.Dial("unix", n.listener.Addr().String())
 			return freezable{conn, &n.kubeletRuns}, err
 		}))
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	n.kubelet = runtimeapi.NewRuntimeServiceClient(conn)
 	return n
@@ -220,7 +214,7 @@ func TestEachCallIsMadeOnceAndGetsItsReplyThroughAnyNumberOfProcesses(t *testing
 	small, large, absent := n.exec(ctx, "", 5), n.exec(ctx, "", 1<<20), n.exec(ctx, "absent", 0)
 
 	n.start(n.table.Load().Release())
-	must(t, <-read) // it is repeated, and waits for no hook
+	check.Must(t, <-read) // it is repeated, and waits for no hook
 	for range 3 {
 		n.start(n.table.Load().Release())
 	}
@@ -261,7 +255,7 @@ func TestACallWhoseExchangeIsGoneFailsAndCountsAsLost(t *testing.T) {
 	n := newNode(t)
 	result := n.exec(t.Context(), "", 1)
 	sockets := n.table.Load().Release()
-	must(t, sockets[1].Close())
+	check.Must(t, sockets[1].Close())
 	n.start(sockets[:1])
 	if _, err := result(); status.Code(err) != codes.Unavailable || (<-n.lost).Verb != state.Hook {
 		t.Errorf("the call ended with %v", err)
@@ -290,7 +284,7 @@ func TestAKubeletThatStandsStillGetsItsReplies(t *testing.T) {
 				n.start(n.table.Load().Release())
 				n.reads <- struct{}{}
 				_, err := n.kubelet.Version(t.Context(), &runtimeapi.VersionRequest{})
-				must(t, err)
+				check.Must(t, err)
 			}
 			n.kubeletRuns.Lock()
 			if !adoptedFirst {
@@ -328,12 +322,12 @@ func TestACallToARuntimeThatStandsStillIsSentOnceByWhicheverProcessIsThere(t *te
 
 func TestTheKubeletGetsOnlyWholeFramesAndWholeReplies(t *testing.T) {
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_NONBLOCK, 0)
-	must(t, err)
+	check.Must(t, err)
 	defer syscall.Close(pair[1])
 	ours := os.NewFile(uintptr(pair[0]), "")
 	defer ours.Close()
 	socket, err := net.FileConn(ours)
-	must(t, err)
+	check.Must(t, err)
 	defer socket.Close()
 	c, sent := newClient(socket.(*net.UnixConn)), false
 	c.replies[3] = &reply{held: true, sent: func() { sent = true }}
@@ -351,7 +345,7 @@ func TestTheKubeletGetsOnlyWholeFramesAndWholeReplies(t *testing.T) {
 			t.Fatal("the reply counts as sent too early")
 		}
 		_, err := c.Write([]byte{b})
-		must(t, err)
+		check.Must(t, err)
 		got := make([]byte, 1024)
 		if n, _ := syscall.Read(pair[1], got); n > 0 {
 			writes = append(writes, got[:n])

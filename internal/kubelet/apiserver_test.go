@@ -16,6 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 func (c *cluster) count(request string) int {
@@ -50,7 +52,7 @@ func TestOneListHasEveryPod(t *testing.T) {
 	}
 	c := newCluster(t, pods...)
 	api, w := c.follow()
-	eventually(t, "it is synced", func() bool { return len(w.calls.all()) > 0 })
+	check.Eventually(t, "it is synced", func() bool { return len(w.calls.all()) > 0 })
 	if roster, err := api.Roster(); err != nil || len(roster.Pods) != len(pods) {
 		t.Errorf("Roster = %v, %v", roster, err)
 	}
@@ -71,7 +73,7 @@ func TestAnOverloadedServerGetsOneConnectionAndLongerPauses(t *testing.T) {
 				c := newCluster(t, newPod("a", corev1.PodRunning))
 				c.set(func() { c.refuse[verb], c.retryAfter = http.StatusTooManyRequests, retryAfter })
 				api, w := c.follow()
-				eventually(t, "it has tried again", func() bool {
+				check.Eventually(t, "it has tried again", func() bool {
 					if verb != "watch" {
 						api.Refresh()
 					}
@@ -100,7 +102,7 @@ func TestHurryEndsABackoff(t *testing.T) {
 	c := newCluster(t, newPod("a", corev1.PodPending))
 	c.set(func() { c.refuse["node"] = http.StatusForbidden })
 	api, w := c.follow(func(api *APIServer) { api.backoff.Duration, api.backoff.Cap = time.Hour, time.Hour })
-	eventually(t, "it has failed", func() bool { _, err := api.Roster(); return !errors.Is(err, errNotSynced) })
+	check.Eventually(t, "it has failed", func() bool { _, err := api.Roster(); return !errors.Is(err, errNotSynced) })
 	c.putRight()
 	api.Hurry()
 	w.expect("changed() [a]")
@@ -112,10 +114,10 @@ func TestEachCauseGetsOneWarning(t *testing.T) {
 		return func(c *cluster) { c.set(func() { c.refuse[verb] = code }) }
 	}
 	for cause, spoil := range map[string]func(*cluster){
-		"does not exist yet":               func(c *cluster) { must(c.t, os.Remove(c.dir+"/kubeconfig")) },
+		"does not exist yet":               func(c *cluster) { check.Must(c.t, os.Remove(c.dir+"/kubeconfig")) },
 		"kubeconfig is malformed":          func(c *cluster) { c.write("kubeconfig", []byte("clusters: [")) },
 		"is malformed":                     func(c *cluster) { c.write("kubeconfig", nil) },
-		"a file that it names is unusable": func(c *cluster) { must(c.t, os.Remove(c.dir+"/ca.pem")) },
+		"a file that it names is unusable": func(c *cluster) { check.Must(c.t, os.Remove(c.dir+"/ca.pem")) },
 		"kubeconfig expired at":            func(c *cluster) { c.write("client.pem", certificate(c.t, "kubelet", -time.Hour)) },
 		"does not trust the certificate":   func(c *cluster) { c.write("ca.pem", certificate(c.t, "stranger", time.Hour)) },
 		"rejects the credentials":          refuse("node", http.StatusUnauthorized),
@@ -148,7 +150,7 @@ func TestANewCauseGetsANewWarning(t *testing.T) {
 	c.set(func() { c.nodeUID = "" })
 	c.watch <- watch.Event{}
 	w.expectDown(1, "no node named")
-	must(t, c.server.Listener.Close())
+	check.Must(t, c.server.Listener.Close())
 	c.server.CloseClientConnections()
 	w.expectDown(2, "cannot be reached")
 	w.expect("changed() down")
@@ -225,13 +227,13 @@ func TestTheNextWatchResumesWithTheRotatedCertificate(t *testing.T) {
 	w.expect("changed() [a]")
 	c.advance("11")
 	c.write("client.pem", certificate(t, "rotated", time.Hour))
-	eventually(t, "the watch resumes", func() bool { return c.count("rotated watch11") > 0 })
+	check.Eventually(t, "the watch resumes", func() bool { return c.count("rotated watch11") > 0 })
 	if lists := c.count("kubelet list") + c.count("rotated list"); lists != 1 || slices.Contains(w.calls.all(), "changed() down") {
 		t.Errorf("%d lists and the calls %q, want one list and no loss of sync", lists, w.calls.all())
 	}
 
 	c.set(func() { c.nodeUID = "node-2" })
-	eventually(t, "the roster is the new Node's", func() bool {
+	check.Eventually(t, "the roster is the new Node's", func() bool {
 		roster, _ := api.Roster()
 		return roster != nil && roster.ID == "node-2"
 	})
@@ -269,7 +271,7 @@ func TestAnEventWaitsForTheSyncAndNamesItsPod(t *testing.T) {
 	api.Event("ns", name, "a", "Warning", "Refused", "it has run")
 	w.expectDown(2, "answers with an error")
 	c.putRight()
-	eventually(t, "the Event is posted", func() bool { return len(c.events.all()) > 0 })
+	check.Eventually(t, "the Event is posted", func() bool { return len(c.events.all()) > 0 })
 
 	got := c.events.all()[0]
 	if diff := cmp.Diff(corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: "ns", Name: name, UID: "a"}, got.InvolvedObject); diff != "" {
@@ -287,10 +289,10 @@ func TestAFailedEventChangesNothingElse(t *testing.T) {
 	c.set(func() { c.refuse["post"] = http.StatusForbidden })
 	api, w := c.follow()
 	api.Event("ns", "pod-a", "a", "Normal", "First", "")
-	eventually(t, "the Event is refused", func() bool { return c.count("kubelet post") == 1 })
+	check.Eventually(t, "the Event is refused", func() bool { return c.count("kubelet post") == 1 })
 	c.putRight()
 	api.Event("ns", "pod-a", "a", "Normal", "Second", "")
-	eventually(t, "the next Event is posted", func() bool { return len(c.events.all()) > 0 })
+	check.Eventually(t, "the next Event is posted", func() bool { return len(c.events.all()) > 0 })
 	if got := c.events.all()[0].Reason; got != "Second" {
 		t.Errorf("posted %s", got)
 	}
@@ -307,7 +309,7 @@ func TestEventsAreLimitedForTheWholeNode(t *testing.T) {
 	for i := range clientBurst + 2 {
 		api.Event("ns", "pod", strconv.Itoa(i), "Normal", "Restored", "")
 	}
-	eventually(t, "all are posted", func() bool { return len(c.events.all()) == clientBurst+2 })
+	check.Eventually(t, "all are posted", func() bool { return len(c.events.all()) == clientBurst+2 })
 	if took := time.Since(began); took < 2*time.Second/clientQPS {
 		t.Errorf("posted in %v", took)
 	}
@@ -321,7 +323,7 @@ func TestEventsAreLimitedPerPodAndCutShort(t *testing.T) {
 		api.Event("ns", "pod", "noisy", "Warning", strconv.Itoa(i), "")
 	}
 	api.Event("ns", "pod", "quiet", "Warning", "Last", "x"+strings.Repeat("é", maxEventMessage))
-	eventually(t, "enough are posted", func() bool { return len(c.events.all()) > podEventBurst })
+	check.Eventually(t, "enough are posted", func() bool { return len(c.events.all()) > podEventBurst })
 	if got := c.events.all()[podEventBurst]; got.Reason != "Last" || len(got.Message) != maxEventMessage-1 {
 		t.Errorf("after the noisy pod's burst came %s, with %d bytes", got.Reason, len(got.Message))
 	}
@@ -334,7 +336,7 @@ func TestARepeatedEventIsCounted(t *testing.T) {
 	for range 2 {
 		api.Event("ns", "pod", "a", "Warning", "Refused", "it has run")
 	}
-	eventually(t, "the Event is patched", func() bool { return len(c.patches.all()) > 0 })
+	check.Eventually(t, "the Event is patched", func() bool { return len(c.patches.all()) > 0 })
 	if events, patch := c.events.all(), c.patches.all()[0]; len(events) != 1 || !strings.HasPrefix(patch, events[0].Name+` {"count":2`) {
 		t.Errorf("got %d Events and the patch %s", len(events), patch)
 	}
@@ -352,5 +354,5 @@ func TestEventNeverBlocks(t *testing.T) {
 		}
 		done.Store(true)
 	}()
-	eventually(t, "each is queued or dropped", done.Load)
+	check.Eventually(t, "each is queued or dropped", done.Load)
 }

@@ -25,6 +25,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // client-go is to give up a silent connection after 4 seconds, not 45.
@@ -93,18 +95,18 @@ current-context: x`, c.server.URL))
 }
 
 func (c *cluster) write(name string, content []byte) {
-	must(c.t, os.WriteFile(c.dir+"/new", content, 0o600))
-	must(c.t, os.Rename(c.dir+"/new", c.dir+"/"+name))
+	check.Must(c.t, os.WriteFile(c.dir+"/new", content, 0o600))
+	check.Must(c.t, os.Rename(c.dir+"/new", c.dir+"/"+name))
 }
 
 func certificate(t *testing.T, user string, validFor time.Duration) []byte {
 	public, private, err := ed25519.GenerateKey(rand.Reader)
-	must(t, err)
+	check.Must(t, err)
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: user}, NotAfter: time.Now().Add(validFor)}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
+	check.Must(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
+	check.Must(t, err)
 	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 }

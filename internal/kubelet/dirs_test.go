@@ -7,15 +7,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
 func openDirs(t *testing.T) (dirs *Dirs, pods string) {
 	base := t.TempDir()
-	must(t, os.MkdirAll(base+"/real/pods/a/volumes", 0o755))
-	must(t, os.Symlink("real", base+"/root"))
+	check.Must(t, os.MkdirAll(base+"/real/pods/a/volumes", 0o755))
+	check.Must(t, os.Symlink("real", base+"/root"))
 	dirs, err := OpenDirs(base + "/root")
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(dirs.Close)
 	return dirs, base + "/real/pods"
 }
@@ -26,15 +27,15 @@ func TestLookTellsPresentAbsentAndMadeAnew(t *testing.T) {
 	if first.Pods.Inode == 0 || first.Pod.Inode == 0 || first.Pod == first.Pods {
 		t.Fatalf("Look = %+v", first)
 	}
-	must(t, os.Mkdir(pods+"/a/containers", 0o755))
+	check.Must(t, os.Mkdir(pods+"/a/containers", 0o755))
 	if got := dirs.Look("a"); got != first {
 		t.Errorf("Look = %+v after a change inside; want %+v", got, first)
 	}
-	must(t, os.Rename(pods+"/a", pods+"/b"))
+	check.Must(t, os.Rename(pods+"/a", pods+"/b"))
 	if got := dirs.Look("a"); got != (state.Dir{Pods: first.Pods}) {
 		t.Errorf("Look = %+v for an absent pod", got)
 	}
-	must(t, os.Mkdir(pods+"/a", 0o755))
+	check.Must(t, os.Mkdir(pods+"/a", 0o755))
 	if got := dirs.Look("a"); got.Pods != first.Pods || got.Pod == first.Pod || got.Pod.Inode == 0 {
 		t.Errorf("Look = %+v for a new directory; the old one was %+v", got, first)
 	}
@@ -42,17 +43,17 @@ func TestLookTellsPresentAbsentAndMadeAnew(t *testing.T) {
 
 func TestADoubtfulLookProvesNothing(t *testing.T) {
 	dirs, pods := openDirs(t)
-	must(t, os.Symlink("a", pods+"/link"))
-	must(t, os.Symlink("absent", pods+"/dangling"))
-	must(t, os.WriteFile(pods+"/file", nil, 0o644))
+	check.Must(t, os.Symlink("a", pods+"/link"))
+	check.Must(t, os.Symlink("absent", pods+"/dangling"))
+	check.Must(t, os.WriteFile(pods+"/file", nil, 0o644))
 	for _, uid := range []string{"link", "dangling", "file", "", ".", "..", "/", "a/volumes", "a\x00", strings.Repeat("x", 300)} {
 		if got := dirs.Look(uid); got != (state.Dir{}) {
 			t.Errorf("Look(%q) = %+v", uid, got)
 		}
 	}
 
-	must(t, os.RemoveAll(pods))
-	must(t, os.Mkdir(pods, 0o755))
+	check.Must(t, os.RemoveAll(pods))
+	check.Must(t, os.Mkdir(pods, 0o755))
 	if got := dirs.Look("a"); got != (state.Dir{}) {
 		t.Errorf("Look = %+v in a directory that has been replaced", got)
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -33,7 +34,7 @@ func init() {
 // newFinder has a root whose path is short enough for a socket.
 func newFinder(t *testing.T) *Finder {
 	root, err := os.MkdirTemp("", "root")
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	return &Finder{Root: root}
 }
@@ -41,17 +42,17 @@ func newFinder(t *testing.T) *Finder {
 // serveRoot starts a process with these arguments, which listens where a kubelet with this root would.
 func serveRoot(t *testing.T, root string, args ...string) (process state.Caller, end func()) {
 	socket := filepath.Join(root, "pod-resources", "kubelet.sock")
-	must(t, os.MkdirAll(filepath.Dir(socket), 0o700))
+	check.Must(t, os.MkdirAll(filepath.Dir(socket), 0o700))
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: args, Env: append(os.Environ(), listenEnv+"="+socket)}
 	input, err := cmd.StdinPipe()
-	must(t, err)
+	check.Must(t, err)
 	output, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	check.Must(t, err)
+	check.Must(t, cmd.Start())
 	end = func() { _, _ = input.Close(), cmd.Wait() }
 	t.Cleanup(end)
 	_, err = bufio.NewReader(output).ReadString('\n')
-	must(t, err)
+	check.Must(t, err)
 	return processID(fmt.Sprint(cmd.Process.Pid)), end
 }
 

@@ -7,30 +7,15 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
 
 func newPod(uid string, phase corev1.PodPhase) *corev1.Pod {
 	return &corev1.Pod{
@@ -122,7 +107,7 @@ func (w *witness) start(s *source, run func(context.Context)) {
 // expect waits for the next callbacks, which must be just these.
 func (w *witness) expect(want ...string) {
 	w.t.Helper()
-	eventually(w.t, "the calls are "+strings.Join(want, ", "), func() bool { return len(w.calls.all()) >= w.seen+len(want) })
+	check.Eventually(w.t, "the calls are "+strings.Join(want, ", "), func() bool { return len(w.calls.all()) >= w.seen+len(want) })
 	if got := w.calls.all()[w.seen:][:len(want)]; !slices.Equal(got, want) {
 		w.t.Fatalf("got the calls %q, want %q", got, want)
 	}
@@ -133,7 +118,7 @@ func (w *witness) expect(want ...string) {
 func (w *witness) expectDown(attempts int, cause string) {
 	w.t.Helper()
 	views := map[*view]bool{}
-	eventually(w.t, "the source is down with "+cause, func() bool {
+	check.Eventually(w.t, "the source is down with "+cause, func() bool {
 		if v := w.source.view.Load(); v != nil && v.err != nil && strings.Contains(v.err.Error(), cause) {
 			views[v] = true
 		}

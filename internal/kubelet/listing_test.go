@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -84,14 +85,14 @@ func TestClaimsToOneUID(t *testing.T) {
 	for _, pod := range []*corev1.Pod{
 		newPod("real", corev1.PodRunning), mirrorOf("real", "impostor"), mirrorOf("static", "old"), mirrorOf("static", "new"),
 	} {
-		must(t, pods.Add(pod))
+		check.Must(t, pods.Add(pod))
 	}
 	for range 50 { // whatever the order of the map
 		if got := pods.roster().Pods; len(got) != 1 || got["real"] == nil || got["real"].Mirror {
 			t.Fatalf("got %v, want the real pod alone", got)
 		}
 	}
-	must(t, pods.Delete(mirrorOf("static", "old")))
+	check.Must(t, pods.Delete(mirrorOf("static", "old")))
 	if got := pods.roster().Pods["static"]; got == nil || got.Name != "pod-new" {
 		t.Errorf("got %v, want the remaining mirror", got)
 	}

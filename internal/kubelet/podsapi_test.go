@@ -14,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // fakeKubelet serves the Pods API. As in a kubelet, what it lists and the
@@ -34,9 +36,9 @@ func startKubelet(t *testing.T, root string, pods ...*corev1.Pod) *fakeKubelet {
 	k := &fakeKubelet{t: t, server: grpc.NewServer(), events: make(chan *podsapi.WatchPodsEvent)}
 	k.starting.Store(len(pods) == 0)
 	k.has(pods...)
-	must(t, os.MkdirAll(root+"/pods-api", 0o755))
+	check.Must(t, os.MkdirAll(root+"/pods-api", 0o755))
 	listener, err := net.Listen("unix", root+"/pods-api/pods-api.sock")
-	must(t, err)
+	check.Must(t, err)
 	podsapi.RegisterPodsServer(k.server, k)
 	go func() { _ = k.server.Serve(listener) }()
 	t.Cleanup(k.server.Stop)
@@ -45,7 +47,7 @@ func startKubelet(t *testing.T, root string, pods ...*corev1.Pod) *fakeKubelet {
 
 func (k *fakeKubelet) encode(pod *corev1.Pod) []byte {
 	raw, err := pod.Marshal()
-	must(k.t, err)
+	check.Must(k.t, err)
 	return raw
 }
 
@@ -114,7 +116,7 @@ func (k *fakeKubelet) WatchPods(_ *podsapi.WatchPodsRequest, stream podsapi.Pods
 // startPodsAPI keeps the root short, as a socket's path must be.
 func startPodsAPI(t *testing.T) (w *witness, root string) {
 	root, err := os.MkdirTemp("", "pods")
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	w = newWitness(t)
 	api := NewPodsAPI(root, w.log, w.changed, w.deleted)
@@ -159,7 +161,7 @@ func TestADeletedEventCountsOnlyOnceTheKubeletDropsThePod(t *testing.T) {
 	w.expect("changed() [a]")
 
 	k.send(podsapi.EventType_DELETED, &corev1.Pod{ObjectMeta: pod.ObjectMeta})
-	eventually(t, "the kubelet has been asked twice", func() bool { return k.lists.Load() >= 2 })
+	check.Eventually(t, "the kubelet has been asked twice", func() bool { return k.lists.Load() >= 2 })
 	k.add(newPod("b", corev1.PodPending))
 	w.expect("changed(b) [a b]")
 

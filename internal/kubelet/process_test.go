@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
@@ -34,15 +35,15 @@ func connectAs(t *testing.T, uid uint32, args ...string) (*net.UnixConn, *exec.C
 	// An abstract socket is open to every user.
 	socket := fmt.Sprintf("@cri-ledger-test-%d", os.Getpid())
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-	must(t, err)
+	check.Must(t, err)
 	defer listener.Close()
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: args, Env: append(os.Environ(), dialEnv+"="+socket)}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, NoSetGroups: true}}
-	must(t, cmd.Start())
+	check.Must(t, cmd.Start())
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-	must(t, listener.SetDeadline(time.Now().Add(30*time.Second)))
+	check.Must(t, listener.SetDeadline(time.Now().Add(30*time.Second)))
 	conn, err := listener.AcceptUnix()
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn, cmd
 }
@@ -64,11 +65,11 @@ func TestIdentify(t *testing.T) {
 		t.Errorf("a second kubelet is %q; the first was %q", got, caller)
 	}
 
-	must(t, process.Process.Kill())
+	check.Must(t, process.Process.Kill())
 	_ = process.Wait()
 	crictl, _ := connectAs(t, 0, "crictl", "kubelet")
 	unprivileged, _ := connectAs(t, 65534, "kubelet")
-	must(t, second.Close())
+	check.Must(t, second.Close())
 	for name, conn := range map[string]*net.UnixConn{
 		"a dead process": conn, "crictl": crictl, "another user": unprivileged, "a closed connection": second, "no connection": nil,
 	} {

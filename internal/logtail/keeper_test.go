@@ -12,16 +12,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/store/archive"
 	"github.com/cri-ledger/cri-ledger/state"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func podWithLogsIn(dir string) *state.Pod {
 	run := state.Call{Verb: state.RunSandbox, Pod: state.Identity{Namespace: "ns", Name: "pod"}, LogDir: dir}
@@ -30,8 +24,8 @@ func podWithLogsIn(dir string) *state.Pod {
 }
 
 func write(t *testing.T, path, text string) string {
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	check.Must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	check.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -39,10 +33,10 @@ func TestOnlyARegularFileInThePodsLogDirectoryIsRead(t *testing.T) {
 	top := t.TempDir()
 	dir, secret := top+"/pods/ns_pod_uid", write(t, top+"/host/main/0.log", "secret")
 	good := write(t, dir+"/main/0.log", "")
-	must(t, os.Symlink(secret, dir+"/main/link.log"))
-	must(t, os.Symlink("../../host/main", dir+"/linked"))
-	must(t, os.Symlink(top+"/host", top+"/pods/moved"))
-	must(t, syscall.Mkfifo(dir+"/main/pipe.log", 0o600))
+	check.Must(t, os.Symlink(secret, dir+"/main/link.log"))
+	check.Must(t, os.Symlink("../../host/main", dir+"/linked"))
+	check.Must(t, os.Symlink(top+"/host", top+"/pods/moved"))
+	check.Must(t, syscall.Mkfifo(dir+"/main/pipe.log", 0o600))
 	for _, logDir := range []string{dir, ""} { // the second is an adopted pod's
 		for _, path := range []string{good, secret, dir + "/../../host/main/0.log", dir + "/main/link.log", dir + "/linked/0.log", dir + "/main/pipe.log", dir + "/main", "0.log"} {
 			log, err := openLog(podWithLogsIn(logDir), path)
@@ -61,11 +55,11 @@ func TestTail(t *testing.T) {
 	const log = "T stdout F one\nT stderr P tw\nT stderr F o words\nT stdout F \n"
 	for size, want := range map[int]string{1000: "one\ntwo words\n\n", len(log) - 12: "two words\n\n", 16: "\n"} {
 		file, err := os.Open(write(t, t.TempDir()+"/log", log))
-		must(t, err)
+		check.Must(t, err)
 		if got, err := tail(file, int64(size)); err != nil || string(got) != want {
 			t.Errorf("%d bytes: got %q, %v; want %q", size, got, err, want)
 		}
-		must(t, file.Close())
+		check.Must(t, file.Close())
 	}
 }
 
@@ -84,9 +78,9 @@ func TestTailsStayUnderTheCapAndExpireWithTheirPods(t *testing.T) {
 		for len(k.opened) == 0 {
 			time.Sleep(time.Millisecond)
 		}
-		must(t, os.Remove(logs+"/"+name)) // as the kubelet may, once it has heard of the exit
+		check.Must(t, os.Remove(logs+"/"+name)) // as the kubelet may, once it has heard of the exit
 		k.Run(stopped)
-		must(t, os.Chtimes(filepath.Join(dir(k.StateDir), fileName("uid", name)), time.Time{}, time.Unix(int64(i+1), 0)))
+		check.Must(t, os.Chtimes(filepath.Join(dir(k.StateDir), fileName("uid", name)), time.Time{}, time.Unix(int64(i+1), 0)))
 		if files, _ := os.ReadDir(dir(k.StateDir)); len(files) > 5 {
 			t.Fatalf("%d tails of two blocks are kept", len(files))
 		}

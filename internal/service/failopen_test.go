@@ -16,6 +16,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-ledger/cri-ledger/cri"
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/config"
 	"github.com/cri-ledger/cri-ledger/internal/doctor"
 	"github.com/cri-ledger/cri-ledger/internal/fakeruntime"
@@ -24,13 +25,6 @@ import (
 	"github.com/cri-ledger/cri-ledger/shim"
 	"github.com/cri-ledger/cri-ledger/state"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // unit holds the proxy's socket as systemd would, in a folder with all else that the settings name.
 type unit struct {
@@ -43,16 +37,16 @@ type unit struct {
 
 func newUnit(t *testing.T) *unit {
 	dir, err := os.MkdirTemp("", "service") // t.TempDir is too long for a socket
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	u := &unit{t: t, dir: dir, stop: func() {}}
 	stop, err := fakeruntime.New("containerd", "v1.7.0").Serve(u.path("runtime"))
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(stop)
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: u.path("listen")})
-	must(t, err)
+	check.Must(t, err)
 	u.socket, err = listener.File()
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { u.stop(); _, _ = u.socket.Close(), listener.Close() })
 	t.Setenv("NOTIFY_SOCKET", "")
 	for _, key := range []string{"config", "listen", "state-dir", "kubelet-root", "cni-cache-dir"} {
@@ -64,8 +58,8 @@ func newUnit(t *testing.T) *unit {
 func (u *unit) path(name ...string) string { return filepath.Join(u.dir, filepath.Join(name...)) }
 
 func (u *unit) configure(runtime, rest string) {
-	must(u.t, os.WriteFile(u.path("config.new"), []byte("runtime-endpoint: "+u.path(runtime)+"\n"+rest), 0o600))
-	must(u.t, os.Rename(u.path("config.new"), u.path("config")))
+	check.Must(u.t, os.WriteFile(u.path("config.new"), []byte("runtime-endpoint: "+u.path(runtime)+"\n"+rest), 0o600))
+	check.Must(u.t, os.Rename(u.path("config.new"), u.path("config")))
 }
 
 func (u *unit) restart() {
@@ -89,7 +83,7 @@ func (u *unit) await(mode, cause string) {
 	u.t.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		status, err := doctor.ProxyStatus(u.t.Context(), u.path("listen"), time.Minute)
-		must(u.t, err)
+		check.Must(u.t, err)
 		_, unsaved := os.Stat(u.path("state-dir", "last-good.yaml"))
 		if status.GetMode() == mode && strings.Contains(status.GetDegraded(), cause) && (cause != "" || status.GetDegraded() == "" && unsaved == nil) {
 			break
@@ -99,10 +93,10 @@ func (u *unit) await(mode, cause string) {
 		}
 	}
 	conn, err := cri.Dial(u.path("listen"))
-	must(u.t, err)
+	check.Must(u.t, err)
 	defer conn.Close()
 	_, err = runtimeapi.NewRuntimeServiceClient(conn).ListContainers(u.t.Context(), &runtimeapi.ListContainersRequest{})
-	must(u.t, err)
+	check.Must(u.t, err)
 }
 
 func TestBadSettingsFallBackOnTheLastGoodOnesOrOnForwarding(t *testing.T) {
@@ -139,18 +133,18 @@ func TestANewerLedgerIsLeftAsItIs(t *testing.T) {
 	u.stop()
 	file := u.path("state-dir", "ledger.db")
 	db, err := bolt.Open(file, 0o600, nil)
-	must(t, err)
-	must(t, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte("2")) }))
-	must(t, db.Close())
+	check.Must(t, err)
+	check.Must(t, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte("2")) }))
+	check.Must(t, db.Close())
 	before, err := os.ReadFile(file)
-	must(t, err)
+	check.Must(t, err)
 
 	u.restart()
 	u.await(config.Forward, "newer cri-ledger")
 	if after, _ := os.ReadFile(file); string(after) != string(before) {
 		t.Error("the file has changed")
 	}
-	must(t, os.Remove(file))
+	check.Must(t, os.Remove(file))
 	u.await(config.Enforce, "")
 }
 
@@ -159,7 +153,7 @@ func TestACrashLoopEndsInForwarding(t *testing.T) {
 	u.configure("runtime", "")
 	for range 5 {
 		life, err := inflight.Beside(u.path("listen")).Begin(inflight.Trace{Trace: state.Trace{Verb: state.Serve, Began: inflight.Now()}})
-		must(t, err)
+		check.Must(t, err)
 		life.Leave()
 	}
 	u.restart()

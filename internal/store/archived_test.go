@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/store/archive"
 	"github.com/cri-ledger/cri-ledger/state"
 )
@@ -37,7 +38,7 @@ func reclaim(t *testing.T, l *Ledger, uid string) {
 func sweep(t *testing.T, l *Ledger, after time.Duration) (evicted []string) {
 	t.Helper()
 	time.Sleep(after)
-	must(t, l.Archive(t.Context(), func(p *state.Pod) { evicted = append(evicted, p.UID()) }))
+	check.Must(t, l.Archive(t.Context(), func(p *state.Pod) { evicted = append(evicted, p.UID()) }))
 	return evicted
 }
 
@@ -45,7 +46,7 @@ func sweep(t *testing.T, l *Ledger, after time.Duration) (evicted []string) {
 func expectPods(t *testing.T, l *Ledger, when, want string) {
 	t.Helper()
 	all, err := l.All()
-	must(t, err)
+	check.Must(t, err)
 	var got []string
 	for p := range all {
 		got = append(got, map[bool]string{true: p.UID(), false: "[" + p.UID() + "]"}[l.Pod(p.UID()) != nil])
@@ -66,15 +67,15 @@ func TestAGonePodMovesToTheArchiveComesBackWholeAndExpires(t *testing.T) {
 		expectPods(t, l, "just after its last use", "../gone kept")
 		sweep(t, l, archiveAfter)
 		expectPods(t, l, "later", "[../gone] kept")
-		must(t, l.Close())
+		check.Must(t, l.Close())
 
 		offline, err := Read(dir)
-		must(t, err)
+		check.Must(t, err)
 		expectPods(t, offline, "in the files", "[../gone] kept")
 
 		l = open(t, dir)
 		defer l.Close()
-		must(t, l.Track("../gone")) // before the index is made
+		check.Must(t, l.Track("../gone")) // before the index is made
 		if got := string(l.Pod("../gone").Encode()); got != text {
 			t.Errorf("it went as %s, and came back as %s", text, got)
 		}
@@ -101,7 +102,7 @@ func TestTheOldestArchivedPodsMakeRoom(t *testing.T) {
 		}
 		sweep(t, l, archiveAfter)
 		for i := range state.MaxPods*19/20 - 1 {
-			must(t, l.Track(strconv.Itoa(i)))
+			check.Must(t, l.Track(strconv.Itoa(i)))
 		}
 		if evicted := sweep(t, l, 0); !slices.Equal(evicted, []string{"first", "second"}) || l.Lookup("third") == nil || l.Lookup("first") != nil {
 			t.Errorf("evicted %v", evicted)
@@ -116,25 +117,25 @@ func TestAFaultyArchiveLosesNoPodInMemoryAndShowsNoWrongOne(t *testing.T) {
 		reclaim(t, l, "flipped")
 		reclaim(t, l, "sound")
 		blocker := filepath.Join(dir, "archive", "new", "in the way")
-		must(t, os.MkdirAll(blocker, 0o700))
+		check.Must(t, os.MkdirAll(blocker, 0o700))
 		time.Sleep(archiveAfter)
 		if err := l.Archive(t.Context(), nil); err == nil {
 			t.Error("no fault is reported")
 		}
 		expectPods(t, l, "while nothing can be written", "flipped sound")
-		must(t, os.Remove(blocker))
-		must(t, os.Remove(filepath.Dir(blocker)))
+		check.Must(t, os.Remove(blocker))
+		check.Must(t, os.Remove(filepath.Dir(blocker)))
 		sweep(t, l, 0)
 
 		path := filepath.Join(dir, "archive", archive.Key("flipped"))
 		text, err := os.ReadFile(path)
-		must(t, err)
-		must(t, os.WriteFile(path, []byte(strings.Replace(string(text), `"exitCode":7`, `"exitCode":6`, 1)), 0o600))
+		check.Must(t, err)
+		check.Must(t, os.WriteFile(path, []byte(strings.Replace(string(text), `"exitCode":7`, `"exitCode":6`, 1)), 0o600))
 		expectPods(t, l, "after a bit has flipped", "[sound]")
-		must(t, l.Close())
+		check.Must(t, l.Close())
 
 		l, err = Open(dir, "another machine", state.Policy{Retention: time.Hour}, zap.NewNop())
-		must(t, err)
+		check.Must(t, err)
 		defer l.Close()
 		expectPods(t, l, "on a clone", "")
 	})

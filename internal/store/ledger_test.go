@@ -20,21 +20,15 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/zap"
 
+	"github.com/cri-ledger/cri-ledger/internal/check"
 	"github.com/cri-ledger/cri-ledger/internal/store/ledgerfile"
 	"github.com/cri-ledger/cri-ledger/state"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(t testing.TB, dir string) *Ledger {
 	t.Helper()
 	l, err := Open(dir, "fixture", state.Policy{Retention: time.Hour}, zap.NewNop())
-	must(t, err)
+	check.Must(t, err)
 	return l
 }
 
@@ -43,7 +37,7 @@ func unseen() state.Observation { return state.Observation{} }
 // finish records a pod whose one container has exited.
 func finish(t testing.TB, l *Ledger, uid string, code int32) {
 	t.Helper()
-	must(t, l.Track(uid))
+	check.Must(t, l.Track(uid))
 	wire := bytes.Repeat([]byte{'x'}, 600)
 	l.Step(uid, unseen, state.Adopted{
 		Status: state.Status{Kind: state.Sandbox, ID: "s-" + uid, State: state.Exited, Wire: wire}, Pod: &state.Identity{Name: uid, Origin: "file"},
@@ -61,7 +55,7 @@ func filled(t testing.TB, n int) string {
 	for i := range n {
 		finish(t, l, strconv.Itoa(i), 0)
 	}
-	must(t, l.Close())
+	check.Must(t, l.Close())
 	return dir
 }
 
@@ -105,17 +99,17 @@ func (d *disk) expect(t *testing.T, when string, uids ...string) {
 // The fixture's one pod has every field of format 1 set.
 func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 	data, err := os.ReadFile("testdata/format-1.db")
-	must(t, err)
+	check.Must(t, err)
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, ledgerfile.Name), data, 0o600))
+	check.Must(t, os.WriteFile(filepath.Join(dir, ledgerfile.Name), data, 0o600))
 	texts, err := ledgerfile.Read(dir, decoder{}.check)
-	must(t, err)
+	check.Must(t, err)
 	l := open(t, dir)
 	defer l.Close()
 
 	var written, kept map[string]any
-	must(t, json.Unmarshal(texts["uid"], &written))
-	must(t, json.Unmarshal(l.Pod("uid").Encode(), &kept))
+	check.Must(t, json.Unmarshal(texts["uid"], &written))
+	check.Must(t, json.Unmarshal(l.Pod("uid").Encode(), &kept))
 	// A lost record is past doubt, and no release wrote one that was both.
 	delete(written["records"].([]any)[0].(map[string]any), "doubtful")
 	delete(written["progress"].(map[string]any), "next") // each try begins at the first action, so only the last stage is kept
@@ -140,7 +134,7 @@ func TestAReplyWaitsOnlyForWhatItsOwnPodOwes(t *testing.T) {
 		l := On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 		defer l.Close()
 		d.takes.Store(int64(time.Millisecond))
-		must(t, l.Track("idle"))
+		check.Must(t, l.Track("idle"))
 		l.Step("idle", unseen, state.Tick{})
 		finish(t, l, "ended", 3)
 		l.FlushOwed("idle")
@@ -176,7 +170,7 @@ func TestASlowDiskIsWaitedForOnceAndAgainWhenItIsQuick(t *testing.T) {
 			l.Flush()
 			d.takes.Store(int64(slowCommit / 2))
 			finish(t, l, "b", 0)
-			must(t, l.Sync())
+			check.Must(t, l.Sync())
 			d.expect(t, "once it is quick", "a", "b", "slow")
 			d.takes.Store(0)
 		})
@@ -212,12 +206,12 @@ func TestAFileThatCannotBeReadAtFirstIsNotWrittenOverAndCountsOnceItCan(t *testi
 		for _, uid := range []string{"listed", "rerun", "untouched"} {
 			finish(t, l, uid, 3)
 		}
-		must(t, l.Close())
+		check.Must(t, l.Close())
 
 		d.loadErr = errors.New("input/output error")
 		l = On(d, state.Policy{Retention: time.Hour}, zap.NewNop())
 		defer l.Close()
-		must(t, l.Track("listed"))
+		check.Must(t, l.Track("listed"))
 		l.Step("listed", unseen, state.Tick{})
 		finish(t, l, "rerun", 4)
 		finish(t, l, "new", 5)
@@ -262,9 +256,9 @@ func TestADroppedPodLeavesTheDisk(t *testing.T) {
 	if l.Drop(stale) || !l.Drop(fresh) {
 		t.Error("only a pod that has not changed since it was judged may be dropped")
 	}
-	must(t, l.Close())
+	check.Must(t, l.Close())
 	again, err := Read(dir)
-	must(t, err)
+	check.Must(t, err)
 	if p, _ := l.Record(state.Container, "c-0"); p != nil || again.Pod("0") != nil || again.Pod("1") == nil {
 		t.Errorf("in memory %v, on disk %v", p, again.Pods())
 	}
@@ -281,10 +275,10 @@ func TestAPodIsNotTrackedWithABadUIDOrPastTheLimit(t *testing.T) {
 	expectUntracked("")
 	expectUntracked(strings.Repeat("u", maxUID+1))
 	for i := range state.MaxPods {
-		must(t, l.Track(strconv.Itoa(i)))
+		check.Must(t, l.Track(strconv.Itoa(i)))
 	}
 	expectUntracked("one more")
-	must(t, l.Track("0"))
+	check.Must(t, l.Track("0"))
 }
 
 // BenchmarkCommit shows that a commit's cost does not depend on the other pods.
@@ -308,7 +302,7 @@ func BenchmarkOpen(b *testing.B) {
 			dir := filled(b, pods)
 			b.ReportAllocs()
 			for b.Loop() {
-				must(b, open(b, dir).Close())
+				check.Must(b, open(b, dir).Close())
 			}
 		})
 	}

@@ -16,6 +16,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // plugin is a CSI node plugin that registers on its own socket. With no name it never answers.
@@ -49,7 +51,7 @@ func (p *plugin) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 func (n *node) register(p *plugin) *plugin {
 	n.mkdir(n.root + "/plugins_registry")
 	listener, err := net.Listen("unix", n.root+"/plugins_registry/"+p.name+"s")
-	must(n.t, err)
+	check.Must(n.t, err)
 	server := grpc.NewServer()
 	csi.RegisterNodeServer(server, p)
 	registration.RegisterRegistrationServer(server, p)
@@ -64,7 +66,7 @@ func volDataOf(name, driver, handle, mode string) string {
 
 func (n *node) note(volume, text string) {
 	n.mkdir(csiDir + volume + "/mount")
-	must(n.t, os.WriteFile(n.path(csiDir+volume+"/vol_data.json"), []byte(text), 0o600))
+	check.Must(n.t, os.WriteFile(n.path(csiDir+volume+"/vol_data.json"), []byte(text), 0o600))
 }
 
 func TestUnpublishing(t *testing.T) {
@@ -112,7 +114,7 @@ func TestAVolumeStaysIfItsPluginWouldFailASecondCall(t *testing.T) {
 				n.mkdir(n.root + "/plugins/kubernetes.io/csi/d/" + digest(tc.handle) + "/globalmount")
 			}
 			volumes, err := List(n.root, uid)
-			must(t, err)
+			check.Must(t, err)
 			if err := TearDown(t.Context(), n.root, uid, volumes[0]); !errors.Is(err, tc.want) {
 				t.Errorf("%s: TearDown = %v, want %v", name, err, tc.want)
 			}
@@ -159,12 +161,12 @@ func TestBadVolData(t *testing.T) {
 		"data":    {fault: "empty or damaged", then: func(n *node) { n.write(csiDir + "pv/mount/file") }},
 		"more":    {fault: "empty or damaged", then: func(n *node) { n.write(csiDir + "pv/file") }},
 		"symlink": {text: sound, fault: "is a symlink", then: func(n *node) {
-			must(t, os.Rename(n.path(file), n.data+"/moved"))
+			check.Must(t, os.Rename(n.path(file), n.data+"/moved"))
 			n.symlink(n.data+"/moved", file)
 		}},
 		"pipe": {fault: "no plain file", then: func(n *node) {
-			must(t, os.Remove(n.path(file)))
-			must(t, unix.Mkfifo(n.path(file), 0o600))
+			check.Must(t, os.Remove(n.path(file)))
+			check.Must(t, unix.Mkfifo(n.path(file), 0o600))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -173,7 +175,7 @@ func TestBadVolData(t *testing.T) {
 				tc.then(n)
 			}
 			volumes, err := List(n.root, uid)
-			must(t, err)
+			check.Must(t, err)
 			if v := volumes[0]; v.Kind != Foreign || !strings.Contains(fmt.Sprint(v.Fault), tc.fault) {
 				t.Errorf("kind %d, fault %v", v.Kind, v.Fault)
 			}

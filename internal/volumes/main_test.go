@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // kernelEnv is set in a test process that has a mount namespace of its own.
@@ -81,14 +83,14 @@ type node struct {
 
 func newNode(t *testing.T) *node {
 	base, err := filepath.EvalSymlinks(t.TempDir())
-	must(t, err)
+	check.Must(t, err)
 	n := &node{t: t, root: base + "/link", pod: base + "/real root/pods/" + uid, data: base + "/data"}
 	n.write("etc-hosts", n.data+"/file", n.data+"/sub/file")
-	must(t, os.Symlink("real root", n.root))
+	check.Must(t, os.Symlink("real root", n.root))
 	t.Cleanup(func() {
 		n.expect(true, n.data+"/file", n.data+"/sub/file")
 		left, err := mountsIn(base)
-		must(t, err)
+		check.Must(t, err)
 		for _, m := range slices.Backward(left) {
 			_ = unix.Unmount(m.Mountpoint, unix.MNT_DETACH)
 		}
@@ -103,18 +105,18 @@ func (n *node) path(rel string) string {
 	return filepath.Join(n.pod, rel)
 }
 
-func (n *node) mkdir(rel string) { must(n.t, os.MkdirAll(n.path(rel), 0o755)) }
+func (n *node) mkdir(rel string) { check.Must(n.t, os.MkdirAll(n.path(rel), 0o755)) }
 
 func (n *node) write(files ...string) {
 	for _, file := range files {
 		n.mkdir(filepath.Dir(file))
-		must(n.t, os.WriteFile(n.path(file), []byte("data"), 0o644))
+		check.Must(n.t, os.WriteFile(n.path(file), []byte("data"), 0o644))
 	}
 }
 
 func (n *node) symlink(target, rel string) {
 	n.mkdir(filepath.Dir(rel))
-	must(n.t, os.Symlink(target, n.path(rel)))
+	check.Must(n.t, os.Symlink(target, n.path(rel)))
 }
 
 func (n *node) needMounts() {
@@ -131,26 +133,26 @@ func (n *node) needMounts() {
 func (n *node) tmpfs(rel string) {
 	n.needMounts()
 	n.mkdir(rel)
-	must(n.t, unix.Mount("tmpfs", n.path(rel), "tmpfs", 0, ""))
+	check.Must(n.t, unix.Mount("tmpfs", n.path(rel), "tmpfs", 0, ""))
 }
 
 func (n *node) bind(source, rel string) {
 	n.needMounts()
 	info, err := os.Stat(n.path(source))
-	must(n.t, err)
+	check.Must(n.t, err)
 	if info.IsDir() {
 		n.mkdir(rel)
 	} else {
 		n.write(rel)
 	}
-	must(n.t, unix.Mount(n.path(source), n.path(rel), "", unix.MS_BIND, ""))
+	check.Must(n.t, unix.Mount(n.path(source), n.path(rel), "", unix.MS_BIND, ""))
 }
 
 // share makes the kubelet's root a shared mount of itself, as a kubelet does.
 func (n *node) share() {
 	root := filepath.Dir(filepath.Dir(n.pod))
 	n.bind(root, root)
-	must(n.t, unix.Mount("", root, "", unix.MS_SHARED, ""))
+	check.Must(n.t, unix.Mount("", root, "", unix.MS_SHARED, ""))
 }
 
 func (n *node) expect(exists bool, paths ...string) {
@@ -191,12 +193,5 @@ func (n *node) tearDown(reasons ...string) {
 		if !strings.Contains(err.Error(), reason) {
 			n.t.Errorf("TearDown = %v; want %q", err, reason)
 		}
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

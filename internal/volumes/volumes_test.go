@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // furnish gives the pod a volume of each kind.
@@ -31,7 +33,7 @@ func (n *node) furnish() {
 func (n *node) expectList(want ...string) {
 	n.t.Helper()
 	volumes, err := List(n.root, uid)
-	must(n.t, err)
+	check.Must(n.t, err)
 	var got []string
 	for _, v := range volumes {
 		got = append(got, fmt.Sprintf("%s mounted=%v ours=%v", v, v.Mounted, v.Kind < Foreign))
@@ -104,9 +106,9 @@ func TestAPodThatVanishesMeanwhileIsDone(t *testing.T) {
 	n := newNode(t)
 	n.write(emptyDir+"a/file", emptyDir+"b/file")
 	volumes, err := List(n.root, uid)
-	must(t, err)
-	must(t, os.RemoveAll(n.pod))
-	must(t, TearDown(t.Context(), n.root, uid, volumes[1]))
+	check.Must(t, err)
+	check.Must(t, os.RemoveAll(n.pod))
+	check.Must(t, TearDown(t.Context(), n.root, uid, volumes[1]))
 	n.expectList()
 }
 
@@ -117,7 +119,7 @@ func TestSymlinksInVolumesAreRemovedAndNotFollowed(t *testing.T) {
 	n.symlink(n.data, emptyDir+"itself")
 	n.symlink(n.data, markersDir+"/disk")
 	n.symlink(n.data, "volume-subpaths/disk/main/0")
-	must(t, unix.Mkfifo(n.path(emptyDir+"disk/pipe"), 0o600))
+	check.Must(t, unix.Mkfifo(n.path(emptyDir+"disk/pipe"), 0o600))
 	n.tearDown()
 	n.expectList()
 }
@@ -126,8 +128,8 @@ func TestASymlinkOnTheWayIsAnError(t *testing.T) {
 	for _, link := range []string{".", "volumes", emptyDir} {
 		n := newNode(t)
 		n.write(emptyDir + "disk/file")
-		must(t, os.Rename(n.path(link), n.data+"/moved"))
-		must(t, os.Symlink(n.data+"/moved", n.path(link)))
+		check.Must(t, os.Rename(n.path(link), n.data+"/moved"))
+		check.Must(t, os.Symlink(n.data+"/moved", n.path(link)))
 		n.tearDown("is a symlink or a file, which is not followed")
 		n.expect(true, emptyDir+"disk/file")
 		if volumes, err := List(n.root, uid); err == nil {
@@ -144,7 +146,7 @@ func TestAUIDThatIsNoPathElementNamesNothing(t *testing.T) {
 		if volumes, err := List(n.root, bad); len(volumes) > 0 || err != nil {
 			t.Errorf("List(%q) = %v, %v", bad, volumes, err)
 		}
-		must(t, TearDown(t.Context(), n.root, bad, Volume{Kind: Scratch, path: emptyDir + "a"}))
+		check.Must(t, TearDown(t.Context(), n.root, bad, Volume{Kind: Scratch, path: emptyDir + "a"}))
 	}
 	n.expect(true, files...)
 }
@@ -160,8 +162,8 @@ func TestAVolumeWithAMountInsideStaysWhole(t *testing.T) {
 	n.expect(true, emptyDir+"disk/file", markersDir+"/disk/ready", emptyDir+"memory/inner/file")
 	n.expect(false, emptyDir+"plain")
 
-	must(t, unix.Unmount(n.path(emptyDir+"disk/deep/bound"), 0))
-	must(t, unix.Unmount(n.path(emptyDir+"memory/inner"), 0))
+	check.Must(t, unix.Unmount(n.path(emptyDir+"disk/deep/bound"), 0))
+	check.Must(t, unix.Unmount(n.path(emptyDir+"memory/inner"), 0))
 	n.tearDown()
 	n.expectList()
 }
@@ -195,7 +197,7 @@ func TestAPersistentVolumeIsOnlyUnmounted(t *testing.T) {
 	n.bind(n.data, "../other/"+local+"pv")
 	n.bind(n.data, local+"busy")
 	held, err := os.Open(n.path(local + "busy/file"))
-	must(t, err)
+	check.Must(t, err)
 	defer held.Close()
 	n.write(local+"unmounted/file", local+"file")
 	n.tearDown("volume busy stays: unmount: device or resource busy", "directory not empty", "not a directory")
@@ -243,7 +245,7 @@ func TestDeletingStopsAtAMountThatMountinfoDidNotShow(t *testing.T) {
 	n := newNode(t)
 	n.mkdir(emptyDir + "disk")
 	pod, err := openPod(n.root, uid)
-	must(t, err)
+	check.Must(t, err)
 	defer pod.close()
 	n.bind(n.data, emptyDir+"disk/late")
 	if err := pod.removeAll("volumes", maxDepth); err == nil {
@@ -271,7 +273,7 @@ func TestAFailedUnmountEndsTheWorkOnThatVolume(t *testing.T) {
 	n.bind(emptyDir+"disk/sub", "volume-subpaths/disk/main/0")
 	for _, path := range []string{secret + "key/file", "volume-subpaths/disk/main/0/file"} {
 		held, err := os.Open(n.path(path))
-		must(t, err)
+		check.Must(t, err)
 		defer held.Close()
 	}
 	n.tearDown("subpath bind disk/main/0 stays: unmount: device or resource busy",
@@ -308,9 +310,9 @@ func TestAHungMountIsNotTouched(t *testing.T) {
 		n.mkdir(point)
 	}
 	dead := n.path("volumes/kubernetes.io~nfs/dead")
-	must(t, unix.Mount("dead", dead, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device.Fd())))
-	must(t, unix.Mount(dead, n.path(emptyDir+"disk/dead"), "", unix.MS_BIND, ""))
-	must(t, unix.Mount(dead, n.path("volume-subpaths/dead/main/0"), "", unix.MS_BIND, ""))
+	check.Must(t, unix.Mount("dead", dead, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device.Fd())))
+	check.Must(t, unix.Mount(dead, n.path(emptyDir+"disk/dead"), "", unix.MS_BIND, ""))
+	check.Must(t, unix.Mount(dead, n.path("volume-subpaths/dead/main/0"), "", unix.MS_BIND, ""))
 	n.tearDown("volume disk stays")
 	n.expectList("empty-dir volume disk mounted=true ours=true")
 }

@@ -15,6 +15,8 @@ import (
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 var flips = flag.String("flips", "sample", "which bits to flip: sample, headers (the start of every page) or all")
@@ -92,7 +94,7 @@ func TestASalvageThatIsCutShortLosesNothingMore(t *testing.T) {
 
 func TestADirectoryInTheLedgersPlaceIsSetAside(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.Mkdir(filepath.Join(dir, Name), 0o700))
+	check.Must(t, os.Mkdir(filepath.Join(dir, Name), 0o700))
 	l := load(t, dir)
 	defer l.Close()
 	l.commit(t, pods(1))
@@ -138,7 +140,7 @@ func TestATornMetaPageLosesAtMostTheLastCommit(t *testing.T) {
 		l.commit(t, pods(11))
 		expectOnDisk(t, dir, pods(11))
 		expectAside(t, dir)
-		must(t, l.Close())
+		check.Must(t, l.Close())
 	}
 }
 
@@ -155,7 +157,7 @@ func deep(t *testing.T) (data []byte, all records, root int) {
 		changes[uid(5)], changes[uid(step+1)] = text(uid(5), pageSize+step), nil
 		l.commit(t, changes)
 	}
-	must(t, l.db.View(func(tx *bolt.Tx) error {
+	check.Must(t, l.db.View(func(tx *bolt.Tx) error {
 		pods := tx.Bucket([]byte("pods"))
 		if root = int(pods.Root()); pods.Stats().Depth < 3 && pageSize == 4096 {
 			t.Fatalf("the tree is too flat: %+v", pods.Stats())
@@ -163,7 +165,7 @@ func deep(t *testing.T) (data []byte, all records, root int) {
 		data = fileIn(t, dir)[:tx.Size()]
 		return nil
 	}))
-	must(t, l.Close())
+	check.Must(t, l.Close())
 	return data, l.memory, root
 }
 
@@ -180,7 +182,7 @@ func TestABranchThatPointsToItselfLosesOnlyThatChild(t *testing.T) {
 	l := load(t, dir)
 	defer l.Close()
 	l.commit(t, nil)
-	must(t, os.WriteFile(filepath.Join(dir, Name), looped, 0o600))
+	check.Must(t, os.WriteFile(filepath.Join(dir, Name), looped, 0o600))
 	l.commit(t, records{"0": text("0", 1)})
 	expectOnDisk(t, dir, l.memory)
 	expectAside(t, dir, looped)
@@ -207,7 +209,7 @@ func eachFlip(t *testing.T, data []byte, samples int, try func(dir string)) {
 		t.Logf("%d flips, the last of bit %d of byte %d of page %d", len(bits), at%8, at/8%pageSize, at/8/pageSize)
 	}()
 	for _, at = range bits {
-		must(t, errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, Name), data, 0o600)))
+		check.Must(t, errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, Name), data, 0o600)))
 		data[at/8] ^= 1 << (at % 8)
 		try(dir)
 		data[at/8] ^= 1 << (at % 8)
@@ -224,7 +226,7 @@ func TestAFlippedBitLosesNothingInSilence(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			outcomes := map[string]int{}
 			eachFlip(t, c.data, 300, func(dir string) {
-				must(t, os.WriteFile(filepath.Join(dir, Name), c.data, 0o600))
+				check.Must(t, os.WriteFile(filepath.Join(dir, Name), c.data, 0o600))
 				l := load(t, dir)
 				whole, reported := equal(l.memory, c.all), l.logs.FilterMessageSnippet("is damaged").Len() > 0
 				if outcomes[fmt.Sprintf("whole=%t reported=%t", whole, reported)]++; !whole && !reported {
@@ -242,7 +244,7 @@ func TestAFlippedBitLosesNothingInSilence(t *testing.T) {
 					changes[uid] = text(uid, 40)
 				}
 				l.commit(t, changes)
-				must(t, l.Close())
+				check.Must(t, l.Close())
 				if got, err := Read(dir, valid); err != nil || !equal(got, l.memory) {
 					t.Fatalf("after a commit: %d of %d records, %v", len(got), len(l.memory), err)
 				}
@@ -269,9 +271,9 @@ func TestABitFlippedInUseIsNotSpreadByACommit(t *testing.T) {
 	}
 	eachFlip(t, data, 200, func(dir string) {
 		l := load(t, dir)
-		must(t, os.WriteFile(filepath.Join(dir, Name), data, 0o600))
+		check.Must(t, os.WriteFile(filepath.Join(dir, Name), data, 0o600))
 		l.commit(t, changes)
-		must(t, l.Close())
+		check.Must(t, l.Close())
 		got, err := Read(dir, valid)
 		maps.DeleteFunc(got, func(uid string, _ []byte) bool { return l.memory[uid] == nil && err != nil })
 		if !equal(got, l.memory) {

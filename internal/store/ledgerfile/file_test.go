@@ -14,6 +14,8 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	"go.uber.org/zap"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 func TestTheFirstCommitMakesAPrivateFile(t *testing.T) {
@@ -45,10 +47,10 @@ func TestACommitThatChangesNothingWritesNothing(t *testing.T) {
 func TestEachRecordIsJudgedOnce(t *testing.T) {
 	calls := 0
 	f, err := Open(filled(t, pods(20)), here, func(string, []byte) error { calls++; return nil }, zap.NewNop())
-	must(t, err)
+	check.Must(t, err)
 	defer f.Close()
 	got, err := f.Load()
-	must(t, err)
+	check.Must(t, err)
 	_, err = f.Commit(records{"1": nil}, nil)
 	if err != nil || calls != 20 || len(got) != 20 {
 		t.Errorf("%d calls, %d records, %v", calls, len(got), err)
@@ -72,7 +74,7 @@ func TestNoSoundFilePassesForDamaged(t *testing.T) {
 		l := load(t, dir)
 		l.commit(t, batch())
 		l.commit(t, batch())
-		must(t, l.Close())
+		check.Must(t, l.Close())
 		expectOnDisk(t, dir, l.memory)
 		if l.logs.Len() > 0 {
 			t.Fatalf("round %d: %v", round, l.logs.All())
@@ -94,16 +96,16 @@ func TestAFileOfAnyPageSizeOpensWhole(t *testing.T) {
 	for _, size := range []int{4 << 10, 16 << 10, 64 << 10} {
 		dir := t.TempDir()
 		db, err := bolt.Open(filepath.Join(dir, Name), 0o600, &bolt.Options{PageSize: size})
-		must(t, err)
-		must(t, db.Update(func(tx *bolt.Tx) error {
+		check.Must(t, err)
+		check.Must(t, db.Update(func(tx *bolt.Tx) error {
 			meta, _ := tx.CreateBucket([]byte("meta"))
 			_, _ = tx.CreateBucket([]byte("pods"))
 			return errors.Join(meta.Put([]byte("format"), []byte("1")), meta.Put([]byte("machine"), []byte(here)))
 		}))
-		must(t, db.Close())
+		check.Must(t, db.Close())
 		l := load(t, dir)
 		l.commit(t, pods(200))
-		must(t, l.Close())
+		check.Must(t, l.Close())
 		expectOnDisk(t, dir, pods(200))
 		expectAside(t, dir)
 	}
@@ -117,8 +119,8 @@ func TestASecondInstanceIsRefused(t *testing.T) {
 	expectError(t, err, "another cri-ledger holds")
 	_, err = Read(dir, valid)
 	expectError(t, err, "in use by another process")
-	must(t, first.Close())
-	must(t, load(t, dir).Close())
+	check.Must(t, first.Close())
+	check.Must(t, load(t, dir).Close())
 }
 
 func TestAPathThatCanBeNoDirectoryIsRefused(t *testing.T) {
@@ -147,9 +149,9 @@ func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
 func TestAMachineWithoutAnIDIsNotForeign(t *testing.T) {
 	dir := filled(t, pods(2))
 	f, err := Open(dir, "", valid, zap.NewNop())
-	must(t, err)
+	check.Must(t, err)
 	got, err := f.Load()
-	must(t, errors.Join(err, f.Close()))
+	check.Must(t, errors.Join(err, f.Close()))
 	edit(t, dir, func(meta, _ *bolt.Bucket) error { return meta.Put([]byte("machine"), nil) })
 	l := load(t, dir)
 	defer l.Close()
@@ -186,7 +188,7 @@ func TestAPassingReadErrorSetsNothingAside(t *testing.T) {
 	expectError(t, err, "input/output error")
 	undo()
 	l.memory, err = l.Load()
-	must(t, err)
+	check.Must(t, err)
 
 	undo = failing(func() bool { return true })
 	_, err = l.try(nil)
@@ -211,14 +213,14 @@ func TestADirectoryThatCannotBeMadeYetIsADiskFault(t *testing.T) {
 		other.commit(t, pods(2))
 		_, err = l.Load()
 		expectError(t, err, "another cri-ledger holds")
-		must(t, other.Close())
+		check.Must(t, other.Close())
 
 		if got, err := l.Load(); err != nil || !equal(got, pods(2)) {
 			t.Errorf("%d records, %v", len(got), err)
 		}
 		_, err = Open(dir, here, valid, zap.NewNop())
 		expectError(t, err, "another cri-ledger holds")
-		must(t, l.Close())
+		check.Must(t, l.Close())
 	}
 }
 
@@ -266,7 +268,7 @@ func TestALedgerSpoiltInUseIsWrittenAgainFromMemory(t *testing.T) {
 			l := load(t, dir)
 			defer l.Close()
 			l.commit(t, records{"dropped": text("dropped", 1)})
-			must(t, c.spoil(filepath.Join(dir, Name)))
+			check.Must(t, c.spoil(filepath.Join(dir, Name)))
 			l.commit(t, records{"2": text("2", 600), "dropped": nil})
 			expectOnDisk(t, dir, pods(3))
 			l.commit(t, pods(4))
@@ -299,7 +301,7 @@ func BenchmarkCommit(b *testing.B) {
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
 				_, err := l.Commit(records{"0": text("0", 601+i%2)}, nil)
-				must(b, err)
+				check.Must(b, err)
 			}
 		})
 	}
@@ -309,6 +311,6 @@ func BenchmarkLoad(b *testing.B) {
 	dir := filled(b, pods(11000))
 	b.ReportAllocs()
 	for b.Loop() {
-		must(b, load(b, dir).Close())
+		check.Must(b, load(b, dir).Close())
 	}
 }

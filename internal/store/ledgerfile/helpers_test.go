@@ -16,6 +16,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 type records = map[string][]byte
@@ -23,13 +25,6 @@ type records = map[string][]byte
 const here = "0123456789abcdef0123456789abcdef"
 
 var pageSize = os.Getpagesize()
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // swap replaces a seam until the test ends, or undo is called.
 func swap[T any](t *testing.T, seam *T, with T) (undo func()) {
@@ -76,7 +71,7 @@ func open(t testing.TB, dir string) *ledger {
 	t.Helper()
 	core, logs := observer.New(zap.InfoLevel)
 	f, err := Open(dir, here, valid, zap.New(core))
-	must(t, err)
+	check.Must(t, err)
 	return &ledger{File: f, logs: logs}
 }
 
@@ -85,7 +80,7 @@ func load(t testing.TB, dir string) *ledger {
 	l := open(t, dir)
 	var err error
 	l.memory, err = l.Load()
-	must(t, err)
+	check.Must(t, err)
 	return l
 }
 
@@ -100,7 +95,7 @@ func (l *ledger) try(changes records) (bool, error) {
 func (l *ledger) commit(t testing.TB, changes records) bool {
 	t.Helper()
 	wrote, err := l.try(changes)
-	must(t, err)
+	check.Must(t, err)
 	return wrote
 }
 
@@ -110,21 +105,21 @@ func filled(t testing.TB, all records) string {
 	dir := t.TempDir()
 	l := load(t, dir)
 	l.commit(t, all)
-	must(t, l.Close())
+	check.Must(t, l.Close())
 	return dir
 }
 
 func fileIn(t testing.TB, dir string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(dir, Name))
-	must(t, err)
+	check.Must(t, err)
 	return data
 }
 
 func dirWith(t testing.TB, data []byte) string {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, Name), data, 0o600))
+	check.Must(t, os.WriteFile(filepath.Join(dir, Name), data, 0o600))
 	return dir
 }
 
@@ -132,9 +127,9 @@ func dirWith(t testing.TB, data []byte) string {
 func edit(t testing.TB, dir string, change func(meta, pods *bolt.Bucket) error) {
 	t.Helper()
 	db, err := bolt.Open(filepath.Join(dir, Name), 0o600, &bolt.Options{NoSync: true})
-	must(t, err)
-	must(t, db.Update(func(tx *bolt.Tx) error { return change(tx.Bucket([]byte("meta")), tx.Bucket([]byte("pods"))) }))
-	must(t, db.Close())
+	check.Must(t, err)
+	check.Must(t, db.Update(func(tx *bolt.Tx) error { return change(tx.Bucket([]byte("meta")), tx.Bucket([]byte("pods"))) }))
+	check.Must(t, db.Close())
 }
 
 // asFormat1 reads a closed file through bbolt alone, as every release of format 1 can.

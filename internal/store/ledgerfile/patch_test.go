@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/cri-ledger/cri-ledger/internal/check"
 )
 
 // wide is the text of a pod with so many containers, of which one has exited.
@@ -50,12 +52,12 @@ func TestALargePodIsPatchedAndEveryCommitOutlivesACrash(t *testing.T) {
 	if _, err := asFormat1(crashed); err == nil {
 		t.Error("a release that knows no patches would read the file")
 	}
-	must(t, load(t, crashed).Close())
+	check.Must(t, load(t, crashed).Close())
 	expectOnDisk(t, crashed, l.memory)
 
 	l.commit(t, records{"a": nil, "a\x00": text("a\x00", 10)})
 	expectOnDisk(t, dir, l.memory)
-	must(t, l.Close())
+	check.Must(t, l.Close())
 	expectAside(t, dir)
 }
 
@@ -84,7 +86,7 @@ func TestABadPatchLosesOnlyItsPodAndNotInSilence(t *testing.T) {
 
 func TestFormat2OpensWhole(t *testing.T) {
 	data, err := os.ReadFile("../testdata/format-2.db")
-	must(t, err)
+	check.Must(t, err)
 	afterACrash(t, dirWith(t, data), records{"a": wide("a", 72, 2), "b": text("b", 10)})
 }
 
@@ -93,7 +95,7 @@ func TestTheFileShrinksWithItsPodsAndGoesOnIfItCannot(t *testing.T) {
 		dir := filled(t, pods(6000))
 		l := load(t, dir)
 		if fails {
-			must(t, os.MkdirAll(filepath.Join(dir, Name+".new", "in the way"), 0o700))
+			check.Must(t, os.MkdirAll(filepath.Join(dir, Name+".new", "in the way"), 0o700))
 		}
 		gone := records{}
 		for uid := range l.memory {
@@ -108,7 +110,7 @@ func TestTheFileShrinksWithItsPodsAndGoesOnIfItCannot(t *testing.T) {
 			t.Errorf("with a fault (%t) it has %d bytes", fails, size)
 		}
 		expectOnDisk(t, dir, l.memory)
-		must(t, l.Close())
+		check.Must(t, l.Close())
 		expectAside(t, dir)
 	}
 }
