@@ -214,16 +214,22 @@ func TestAHookThatEndsLateChangesNoShutdown(t *testing.T) {
 		meshed.Spec.InitContainers[0].Lifecycle = &corev1.Lifecycle{
 			PostStart: execHook("[ ! -e /runs/crash.open ] || { " + node.Note("mesh", "post-start") + "; " + node.Gate("hasty") + "; }"),
 		}
-		n.Create(hasty, meshed)
+		// Its sidecar is an ordinary container, whose preStop hook waits for the app to have been told to stop.
+		plain := hookedPod("plain", 5)
+		plain.Spec.Containers[0].Lifecycle.PreStop = execHook("until [ -e /runs/app.notes ]; do sleep 0.2; done; " + node.Note("plain", "pre-stop"))
+		plain.Spec.Containers = slices.Insert(plain.Spec.Containers, 0, node.NewContainer("app", "trap '"+node.Note("app", "term")+"; exit 0' TERM; sleep 1000 & wait"))
+		n.Create(hasty, meshed, plain)
 		n.AwaitPhase(running, "meshed")
 		n.Open("crash")
-		n.AwaitNote("post-start", "hasty", "mesh")
+		n.AwaitNote("post-start", "hasty", "mesh", "plain")
 
 		n.Run("kubectl", "delete", "pod", "hasty", "--now", "--wait=false")
-		n.Delete("meshed")
+		n.Delete("plain", "meshed")
 		awaitDeadline(n, "meshed")
 		n.Open("hasty")
-		awaitGone(n, "hasty", "meshed")
+		n.Open("plain")
+		awaitGone(n, "hasty", "meshed", "plain")
+		expect(t, "the ordinary sidecar's preStop hook ended", slices.Contains(n.Notes("plain"), "pre-stop"), true)
 		expect(t, "the order of the shutdown", n.Notes("order"), []string{"main", "mesh"})
 	})
 }

@@ -149,31 +149,6 @@ func TestPodKeepsItsFilesInASlowPullWhileTheKubeletBypassesTheProxy(t *testing.T
 	})
 }
 
-// A kubelet that bypasses the proxy begins a pruned pod again, and is stopped once it has made the sandbox.
-func TestFinishedPodIsNotLeftPendingByABypassThatMadeOnlyASandbox(t *testing.T) {
-	t.Parallel()
-	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
-		n.UpInCluster(shortGrace)
-		pod := node.NewPod("job", never, "true")
-		pod.Spec.InitContainers = []corev1.Container{node.NewContainer("setup", "true")}
-		n.AddStatic(pod)
-		n.AwaitPhase(succeeded, "job")
-		awaitSandboxesStopped(n, "job")
-		letProxyAct(n)
-
-		n.Kill(node.Kubelet)
-		old, config := n.Direct().Sandboxes("job")[0], node.SandboxConfig("job")
-		config.Metadata, config.Labels, config.Annotations = old.GetMetadata(), old.GetLabels(), old.GetAnnotations()
-		n.Direct().Prune()
-		n.Direct().RunSandbox(config)
-		n.Resume(node.Kubelet)
-		awaitSandboxesStopped(n, "job")
-		kubeletCanary(n)
-		n.AwaitPhase(succeeded, "job")
-		expect(t, "runs", n.Runs("job"), map[bool]int{false: 2, true: 1}[n.Protected])
-	})
-}
-
 // With the kubelet stopped, its root is copied to a new disk and emptied, and the new disk is mounted in its place.
 func TestFinishedPodStaysFinishedWhenTheKubeletsRootMoves(t *testing.T) {
 	t.Parallel()

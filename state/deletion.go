@@ -87,24 +87,34 @@ func (p *pod) worksBeside(name string) bool {
 }
 
 // needs reports whether a deleted pod may yet need this container to start: it is for debugging, or it is a sidecar
-// that is restarted. Any container that is restarted beside another may be a sidecar of the older kind.
+// of work that goes on. Any container that is restarted beside another may be a sidecar of the older kind.
 func (p *pod) needs(name string) bool {
-	switch last := p.latest(name); {
+	switch workGoesOn := p.worksBeside(name) || p.has(p.passesForSuccess); {
 	case slices.Contains(p.Spec.Sidecars, name):
-		return p.worksBeside(name)
+		return workGoesOn
 	case slices.Contains(p.Spec.Main, name) || slices.Contains(p.Spec.Init, name):
-		return last != nil && (p.worksBeside(name) || p.passesForSuccess(last))
+		return workGoesOn && p.latest(name) != nil
 	}
 	return true
+}
+
+// isDue reports whether the kubelet may be about to start a container that the pod needs.
+func (p *pod) isDue(name string) bool {
+	r := p.latest(name)
+	return p.needs(name) && p.finished(name) == nil && (r == nil || !r.runs() || r.Exit != nil || r.cause != ownExit)
+}
+
+// holdsBack reports whether such a start comes after this container's postStart hook, and so may rely on it.
+func (p *pod) holdsBack(name string) bool {
+	order := slices.Concat(p.Spec.Sidecars, p.Spec.Main)
+	return slices.ContainsFunc(order[slices.Index(order, name)+1:], p.isDue)
 }
 
 // needsImage is for a pull, which names no container. An image that none has is a volume's, or has been edited out.
 func (p *pod) needsImage(image string) bool {
 	var known, needed, anyNeeded bool
 	for name, its := range p.Spec.Images {
-		r := p.latest(name)
-		due := p.needs(name) && (r == nil || !r.runs() || r.Exit != nil || r.cause != ownExit)
-		same := image == its || image == its+":latest"
+		due, same := p.isDue(name), image == its || image == its+":latest"
 		known, needed, anyNeeded = known || same, needed || same && due, anyNeeded || due
 	}
 	return p.Spec.Images == nil || needed || !known && anyNeeded
@@ -122,7 +132,7 @@ func (p *Pod) IsInVain(c InVain, now time.Time) bool {
 	case !pod.beingDeleted():
 		return false
 	case c.Image == "":
-		return c.Sent && slices.Contains(pod.Spec.PostStartCommands, c.HookCommand) && pod.Terminating.isOverdue(now)
+		return c.Sent && slices.Contains(pod.Spec.PostStartCommands, c.HookCommand) && pod.Terminating.isOverdue(now) && !pod.holdsBack(c.Container)
 	// The kubelet would take an image that came after its error for a preloaded one, which any pod may use.
 	case c.Sent && c.Recorded && (c.TokenProvider || pod.Spec.PullSecrets):
 		return false
@@ -138,9 +148,8 @@ func (in InVain) apply(s *step) {
 	}
 	s.giveUp(EventWaitEnded, in.String())
 	// After a failed hook the kubelet stops that one container, before any other, with the grace period of the spec.
-	// Where the deletion asks for less, or for another order, only a success lets the kubelet go straight to that.
-	s.effects.Excused = in.Image == "" && s.Spec != nil &&
-		(s.Spec.Grace > s.Terminating.grace() || slices.Contains(s.Spec.Sidecars, in.Container) && s.worksBeside(in.Container))
+	// Where the deletion has another, or other work runs, only a success lets the kubelet stop the pod as it should.
+	s.effects.Excused = in.Image == "" && s.Spec != nil && (s.Spec.Grace != s.Terminating.grace() || s.worksBeside(in.Container))
 }
 
 // skips reports whether it has refused the call.

@@ -93,13 +93,17 @@ func (s *step) observeSources() {
 		take(s.node.PodsAPI)
 		s.InPodsAPI = true
 	}
+	if s.static() {
+		s.ListedIn = "" // a manifest may have the UID of a pod that the API server once had
+	}
 }
 
 // Deleted is the kubelet's own word that it has dropped the pod. It yields to a source that lists it.
+// It does not count for a static pod: if the manifest is back at once, the Pods API may tell nothing of that.
 type Deleted struct{}
 
 func (Deleted) apply(s *step) {
-	if s.node.PodsAPI == nil && !s.node.inAPI() {
+	if s.node.PodsAPI == nil && !s.node.inAPI() && !s.static() {
 		s.markGone("the kubelet has dropped it")
 	}
 }

@@ -45,9 +45,11 @@ func (in Adopted) apply(s *step) {
 		s.identify(*in.Pod)
 		// What ran first in an earlier sandbox would make the kubelet skip it in this one.
 		// A finished pod runs nothing there, and without that would stay Pending.
+		// With no spec any container may have run first, and the kubelet may have removed it unseen.
 		_, finished := s.specVerdict()
+		unknown := s.Spec == nil && s.owned() && !s.starting()
 		s.retire(func(o *Record) bool {
-			return !finished && o.SandboxID != status.ID && !o.MayRun() && (s.isInit(o) || s.isSidecar(o))
+			return !finished && o.Kind == Container && o.SandboxID != status.ID && (unknown || s.isInit(o) || s.isSidecar(o))
 		})
 	}
 	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() && s.Restarts[status.Name] == (Restarted{}) {

@@ -97,6 +97,8 @@ func (p *player) do(verb string, args []string) string {
 		watched := p.watched
 		p.watched = nil
 		return fmt.Sprint(watched)
+	case "dropped": // by the kubelet
+		p.step(Deleted{})
 	case "seen":
 		p.seen = args[0]
 	case "relist":
@@ -104,7 +106,8 @@ func (p *player) do(verb string, args []string) string {
 	case "status": // ID
 		p.reread(*p.pod.pod.record(args[0]))
 	case "adopt": // ID [started] [stopped]
-		p.step(Adopted{Status: *p.has(args[0]), Started: slices.Contains(args, "started"), Stopped: slices.Contains(args, "stopped")})
+		status := *p.has(args[0])
+		p.step(Adopted{Status: status, Pod: when(status.Kind == Sandbox, &p.identity), Started: slices.Contains(args, "started"), Stopped: slices.Contains(args, "stopped")})
 	case "repair":
 		repairs := p.next(Try{})
 		for i := range repairs.NeverStarted {
@@ -363,7 +366,7 @@ func (p *player) see(what string, args []string) {
 }
 
 // seeSource takes "synced", "down", "drops", "other-node", or a policy and any of main=, init=, sidecar=, post-start=, pre-stop=, probed=,
-// owner=, phase=, reason=, message=, disruption=, deleted=GRACE, finalizer=, main-exit=, debug=, grace=, own-rules, restarts-all and pull-secrets.
+// origin=, owner=, phase=, reason=, message=, disruption=, deleted=GRACE, finalizer=, main-exit=, debug=, grace=, own-rules, restarts-all and pull-secrets.
 // Each container's image has its name, and each postStart hook runs the command "post-start".
 func (p *player) seeSource(source string, args []string) {
 	if args[0] == "synced" {
@@ -384,6 +387,7 @@ func (p *player) seeSource(source string, args []string) {
 			"own-rules":    func() { l.Spec.OwnRules = true },
 			"restarts-all": func() { l.Spec.RestartsAll = true },
 			"phase":        func() { l.Phase = Phase(value) },
+			"origin":       func() { l.Origin = Origin(value) },
 			"owner":        func() { l.Owner = value },
 			"deleted": func() {
 				since := p.now.Add(p.apiSkew)
