@@ -107,3 +107,10 @@ func (s *step) resets(c Call) {
 		s.sync(BeforeReplying)
 	}
 }
+
+// mayBeResetUnseen reports whether the runtime's loss of r, if that is news, may be such a removal by a kubelet that
+// bypassed the proxy. It may have done so before this process began. The tombstone would then fail the pod.
+func (p *pod) mayBeResetUnseen(r *Record) bool {
+	restartsAll := p.Spec != nil && p.Spec.RestartsAll && r.Kind == Container && p.goesOn()
+	return restartsAll && !r.Lost() && !r.Hidden() && (p.bypassing() || r.revision == 0)
+}

@@ -261,7 +261,7 @@ func (p *pod) stillRuns(r *Record, found Processes) Answer {
 
 // lose takes in that the runtime has no record of r, and whether r is proven not to run.
 func (s *step) lose(r *Record, proven bool) {
-	news, bypassed := !r.Lost(), r.presence == seenBeforeBypass
+	news, bypassed := !r.Lost(), r.presence == seenBeforeBypass || s.mayBeResetUnseen(r)
 	if !r.Hidden() {
 		s.untroubled = No
 	}

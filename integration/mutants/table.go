@@ -154,6 +154,8 @@ var mutants = []mutant{
 		"_, finished := s.specVerdict()", "finished := false", scripts},
 	{"evidence: with no spec, an init container is skipped in such a sandbox", "state/runtime.go",
 		"unknown := s.Spec == nil &&", "unknown := false &&", scripts},
+	{"evidence: a restart of all containers behind the proxy fails the pod", "state/runtime.go",
+		" || s.mayBeResetUnseen(r)", "", scripts},
 	{"valve: all callers share one", "state/valve.go",
 		"v.Caller == c && v.Kubelet == (c != Other)", "true", scripts},
 	{"valve: crictl has one for a kubelet's pod", "state/guard.go",
