@@ -177,7 +177,7 @@ func (w *podsWatch) apply(ctx context.Context, event *podsapi.WatchPodsEvent) er
 		w.end(uid, true)
 	case podsapi.EventType_ADDED, podsapi.EventType_MODIFIED:
 		if w.synced && w.pods[uid] == nil {
-			if has, err := w.kubeletHas(ctx, uid); !has {
+			if isNew, err := w.isNew(ctx, pod); !isNew {
 				return err
 			}
 		}
@@ -195,12 +195,15 @@ func (w *podsWatch) apply(ctx context.Context, event *podsapi.WatchPodsEvent) er
 	return nil
 }
 
-// kubeletHas tells a new pod from one that the kubelet has dropped. The statuses of that
-// go on while it is stopped, and may come with a copy of the pod from before its deletion.
-func (w *podsWatch) kubeletHas(ctx context.Context, uid string) (bool, error) {
+// isNew tells a new pod from one that the kubelet has dropped. The statuses of that go on while it is stopped, and
+// may come with a copy of the pod from before its deletion. The kubelet is asked only in doubt, as it refuses bursts of calls.
+func (w *podsWatch) isNew(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	if deleted := pod.DeletionTimestamp != nil; deleted || pod.Status.Phase == corev1.PodPending {
+		return !deleted, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_, err := w.client.GetPod(ctx, &podsapi.GetPodRequest{PodUID: uid})
+	_, err := w.client.GetPod(ctx, &podsapi.GetPodRequest{PodUID: string(pod.UID)})
 	if status.Code(err) == codes.NotFound {
 		return false, nil
 	}
