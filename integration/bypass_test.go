@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -63,27 +64,35 @@ func TestInitContainerOfAPodWithNoSpecRunsInASandboxThatABypassMade(t *testing.T
 	})
 }
 
-func TestInitContainerThatARebootCutRunsInASandboxThatABypassMade(t *testing.T) {
+func TestPodsThatARebootCutRunInSandboxesThatABypassMade(t *testing.T) {
 	t.Parallel()
 	onBoth(t, node.Config{}, func(t *testing.T, n *node.Node) {
 		n.UpInCluster()
-		pod := node.NewPod("job", never, "true")
-		pod.Spec.InitContainers = []corev1.Container{node.NewContainer("setup", node.Gate("setup"))}
-		n.AddStatic(pod)
-		n.AwaitRuns(1, "setup")
+		early, late := node.NewPod("early", never, "true"), node.NewPod("late", never, node.Gate("reboot"))
+		early.Spec.InitContainers = []corev1.Container{node.NewContainer("early-setup", node.Gate("reboot"))}
+		late.Spec.InitContainers = []corev1.Container{node.NewContainer("late-setup", "true")}
+		n.AddStatic(early, late)
+		n.AwaitRuns(1, "early-setup", "late")
 		if n.Protected {
-			awaitLedger(n, "job", "its spec", func(p *adminpb.InspectPodResponse) bool { return p.GetRestartPolicy() != "" })
+			for _, name := range []string{"early", "late"} {
+				awaitLedger(n, name, "its spec", func(p *adminpb.InspectPodResponse) bool { return p.GetRestartPolicy() != "" })
+			}
 			n.Stop(node.Proxy) // which writes that
 		}
-		config := sandboxConfigOf(n, "job")
+		configs := []*runtimeapi.PodSandboxConfig{sandboxConfigOf(n, "early"), sandboxConfigOf(n, "late")}
 
 		n.RebootWiped()
 		n.StartRuntime()
-		n.Direct().RunSandbox(config)
-		n.Open("setup")
-		n.StartProxy()
+		n.Direct().RunSandbox(configs[0])
+		last := n.Direct().RunSandbox(configs[1])
+		n.Open("reboot")
+		if n.StartProxy(); n.Protected { // shown the lost run first, it would rightly have the pod as failed
+			awaitLedger(n, "late", "its new sandbox", func(p *adminpb.InspectPodResponse) bool {
+				return slices.ContainsFunc(p.GetSandboxes(), func(r *adminpb.Record) bool { return r.GetId() == last })
+			})
+		}
 		n.StartKubelet()
-		n.AwaitPhase(succeeded, "job")
-		expect(t, "runs", []int{n.Runs("setup"), n.Runs("job")}, []int{2, 1})
+		n.AwaitPhase(succeeded, "early", "late")
+		expect(t, "runs", []int{n.Runs("early-setup"), n.Runs("early"), n.Runs("late-setup"), n.Runs("late")}, []int{2, 1, 2, 2})
 	})
 }

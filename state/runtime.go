@@ -43,19 +43,25 @@ func (in Adopted) apply(s *step) {
 	r.cause = when(in.Stopped || status.State == Exited && s.owned() && s.node.Kubelet.State != KubeletStopped, stopped)
 	if in.Pod != nil && s.newestSandbox() == r {
 		s.identify(*in.Pod)
-		// What ran first in an earlier sandbox would make the kubelet skip it in this one.
-		// A finished pod runs nothing there, and without that would stay Pending.
-		// With no spec any container may have run first, and the kubelet may have removed it unseen.
-		_, finished := s.specVerdict()
-		unknown := s.Spec == nil && s.owned() && !s.starting()
-		s.retire(func(o *Record) bool {
-			return !finished && o.Kind == Container && o.SandboxID != status.ID && (unknown || s.isInit(o) || s.isSidecar(o))
-		})
+		s.startAnewIn(status.ID)
 	}
 	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() && s.Restarts[status.Name] == (Restarted{}) {
 		s.noteRestarted(status.Name, Restarted{Failures: 1, Code: status.ExitCode})
 	}
 	StatusRead{Asked: *r, Status: status}.apply(s)
+}
+
+// startAnewIn takes in a sandbox that a list has shown. What ran first in an earlier one would make the kubelet
+// skip it in this one. A finished pod runs nothing there, and without those records would stay Pending.
+func (s *step) startAnewIn(sandboxID string) {
+	if _, finished := s.specVerdict(); finished {
+		return
+	}
+	// With no spec any container may have run first. One whose end is yet to be read could finish the pod after all.
+	bypassed := s.owned() && !s.starting()
+	s.retire(func(r *Record) bool {
+		return r.Kind == Container && r.SandboxID != sandboxID && (s.isInit(r) || s.isSidecar(r) || bypassed && (s.Spec == nil || r.MayRun()))
+	})
 }
 
 // made adds a record that a call through the proxy has just made, which is
