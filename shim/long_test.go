@@ -16,6 +16,7 @@ var postStartHook = state.HookCommand{Container: "main", Command: state.DigestOf
 func podThatPulls() simPod {
 	pod := podWith(state.Never, "main")
 	pod.spec.Images, pod.spec.PostStartCommands = map[string]string{"main": "image"}, []state.HookCommand{postStartHook}
+	pod.spec.Grace = time.Minute
 	return pod
 }
 

@@ -30,10 +30,13 @@ func (r *rig) deletable(name string) (sandbox, container string, remove func()) 
 	return sandbox, r.kubelet.start(sandbox, name, "main"), func() { check.Must(r.t, os.Remove(dir)) }
 }
 
-// deletedWith makes a pod that has ended and that the kubelet has dropped, and whose directory still has these files.
+// deletedWith makes a pod of the API server's that has ended and that the kubelet has dropped, and whose directory still has these files.
 func (r *rig) deletedWith(name string, files map[string]string) (dir string) {
-	_, container, _ := r.deletable(name)
 	dir = filepath.Join(r.cfg.KubeletRoot, "pods", name)
+	check.Must(r.t, os.Mkdir(dir, 0o700))
+	config := plainPod(name)
+	config.Annotations["kubernetes.io/config.source"] = string(state.FromAPI)
+	container := r.kubelet.start(r.kubelet.run(config), name, "main")
 	for file, text := range files {
 		check.Must(r.t, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o700))
 		check.Must(r.t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))

@@ -40,7 +40,7 @@ func finish(t testing.TB, l *Ledger, uid string, code int32) {
 	check.Must(t, l.Track(uid))
 	wire := bytes.Repeat([]byte{'x'}, 600)
 	l.Step(uid, unseen, state.Adopted{
-		Status: state.Status{Kind: state.Sandbox, ID: "s-" + uid, State: state.Exited, Wire: wire}, Pod: &state.Identity{Name: uid, Origin: "file"},
+		Status: state.Status{Kind: state.Sandbox, ID: "s-" + uid, State: state.Exited, Wire: wire}, Pod: &state.Identity{Name: uid, Origin: state.FromAPI},
 	})
 	l.Step(uid, unseen, state.Adopted{
 		Status: state.Status{Kind: state.Container, ID: "c-" + uid, SandboxID: "s-" + uid, State: state.Exited, ExitCode: code, Wire: wire},
