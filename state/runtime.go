@@ -43,7 +43,7 @@ func (in Adopted) apply(s *step) {
 	r.cause = when(in.Stopped || status.State == Exited && s.owned() && s.node.Kubelet.State != KubeletStopped, stopped)
 	if in.Pod != nil && s.newestSandbox() == r {
 		s.identify(*in.Pod)
-		s.startAnewIn(status.ID)
+		s.startAnewIn(status)
 	}
 	if status.Kind == Container && status.State != Created && status.Attempt > 0 && s.owned() && s.Restarts[status.Name] == (Restarted{}) {
 		s.noteRestarted(status.Name, Restarted{Failures: 1, Code: status.ExitCode})
@@ -53,14 +53,16 @@ func (in Adopted) apply(s *step) {
 
 // startAnewIn takes in a sandbox that a list has shown. What ran first in an earlier one would make the kubelet
 // skip it in this one. A finished pod runs nothing there, and without those records would stay Pending.
-func (s *step) startAnewIn(sandboxID string) {
+func (s *step) startAnewIn(sandbox Status) {
 	if _, finished := s.specVerdict(); finished {
 		return
 	}
-	// With no spec any container may have run first. One whose end is yet to be read could finish the pod after all.
 	bypassed := s.owned() && !s.starting()
+	anyRanFirst := bypassed && s.Spec == nil && sandbox.State == Running
 	s.retire(func(r *Record) bool {
-		return r.Kind == Container && r.SandboxID != sandboxID && (s.isInit(r) || s.isSidecar(r) || bypassed && (s.Spec == nil || r.MayRun()))
+		ranFirst := anyRanFirst || s.isInit(r) || s.isSidecar(r)
+		// A run whose end is yet to be read could finish the pod after all.
+		return r.Kind == Container && r.SandboxID != sandbox.ID && (ranFirst || bypassed && r.MayRun())
 	})
 }
 
