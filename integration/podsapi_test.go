@@ -93,7 +93,7 @@ func TestPodsAPIBringsNoDeletedPodBack(t *testing.T) {
 	n.Await("the pod to be gone", func() bool { return n.LedgerPod(pod.Name).GetPod().GetGone() })
 
 	n.Open("stop")
-	dir := node.KubeletRoot + "/pods/" + n.LedgerPod(pod.Name).GetPod().GetUid()
+	dir := podDir(n.LedgerPod(pod.Name).GetPod().GetUid())
 	n.Await("the kubelet to have done with the pod", func() bool { return !n.Exists(dir) })
 	expect(t, "the exit code", n.LedgerPod(pod.Name).GetPod().GetExitCode(), 143)
 }
